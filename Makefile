@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint benchmark soak messages clean
+
+demo: $(VENV)/has-base
+	@$(BIN)/python manage.py demo
+
+test: $(VENV)/has-test
+	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q --ds example_project.settings example_project
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/has-dev
+	.ci/with-servers $(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/has-dev
+	.ci/with-servers $(BIN)/python -m benchmarks.soak $(ARGS)
+
+messages: $(VENV)/has-base
+	for app in obh_django example_project; do (cd $$app && \
+	  $(abspath $(BIN))/django-admin makemessages -l fa --no-location --no-obsolete --no-wrap && \
+	  $(abspath $(BIN))/django-admin compilemessages) || exit 1; done
+
+clean:
+	rm -f demo.sqlite3* demo-obh.*
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	@touch $@

@@ -1,0 +1,82 @@
+import logging
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from django.conf import settings
+from django.core.management import call_command
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from example_project.demo.seed import PASSWORD, USERNAME, seed
+from example_project.shop.models import Product
+from obh_django import conf
+from obh_django.testing.standalone import serve_shop
+
+
+class Command(BaseCommand):
+    help = "Runs the stand-in OBH, the shop and retry-pending, until Ctrl-C."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--state", type=Path, default=settings.BASE_DIR / "demo-obh.json")
+
+    def handle(self, *args: Any, state: Path, **options: Any) -> None:
+        return_url = conf.return_url() or ""
+        obh_port, shop_port = (
+            free_port("OBH_BASE_URL", conf.base_url()),
+            free_port("OBH_RETURN_URL", return_url),
+        )
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        call_command("migrate", verbosity=0)
+        is_first_run = not Product.objects.exists()
+        if is_first_run:
+            state.unlink(missing_ok=True)
+
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            obh = stack.enter_context(serve_shop(urljoin(return_url, ".."), obh_port, state=state))
+            if is_first_run:
+                logging.disable()  # The seeded trouble is deliberate.
+                seed(obh)
+                obh.after_post()
+            children = []
+            for command in (
+                ["runserver", f"127.0.0.1:{shop_port}", "--noreload", "--insecure"],
+                ["retry-pending", "--loop"],
+            ):
+                manage = [sys.executable, str(settings.BASE_DIR / "manage.py"), *command]
+                children.append(stack.enter_context(subprocess.Popen(manage, stdout=subprocess.DEVNULL)))
+                stack.callback(children[-1].terminate)
+
+            announced = False
+            while all(child.poll() is None for child in children):
+                if not announced and is_listening(shop_port):
+                    announced = True
+                    self.stdout.write(f"\n  Shop:   http://127.0.0.1:{shop_port}/")
+                    self.stdout.write(
+                        f"  Staff:  http://127.0.0.1:{shop_port}/admin/  ({USERNAME} / {PASSWORD})"
+                    )
+                    self.stdout.write(
+                        "\n  OBH and the bank are stand-ins on this machine. Ctrl-C stops everything.\n\n"
+                    )
+                    self.stdout.flush()
+                time.sleep(0.2)
+            raise CommandError("The shop or retry-pending stopped. Its error is above.")
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def free_port(setting: str, url: str) -> int:
+    parts = urlsplit(url)
+    if (parts.scheme, parts.hostname) != ("http", "127.0.0.1") or not parts.port:
+        raise CommandError(f"The demo needs {setting} on http://127.0.0.1, as in .env.example.")
+    if is_listening(parts.port):
+        raise CommandError(f"Port {parts.port} is in use. Stop what is there, or change {setting} in .env.")
+    return parts.port

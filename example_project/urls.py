@@ -1,0 +1,17 @@
+from django.contrib import admin
+from django.urls import include, path
+
+from example_project.demo.views import choose_fault
+from example_project.shop import views
+
+urlpatterns = [
+    path("", views.products, name="products"),
+    path("buy/<int:pk>/", views.buy, name="buy"),
+    path("orders/<uuid:token>/", views.order_detail, name="order"),
+    path("orders/<uuid:token>/quantity/", views.change_quantity, name="change_quantity"),
+    path("orders/<uuid:token>/pay/", views.pay, name="pay"),
+    path("obh/", include("obh_django.urls")),
+    path("admin/", admin.site.urls),
+    path("i18n/", include("django.conf.urls.i18n")),
+    path("demo/fault/", choose_fault, name="choose_fault"),
+]

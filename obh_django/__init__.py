@@ -1,0 +1,1 @@
+"""Take payments with OBH from Django: none lost, none fulfilled twice."""

@@ -1,0 +1,71 @@
+"""One HTTP exchange with OBH, bounded in time and size."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import requests
+from requests.adapters import HTTPAdapter
+
+from obh_django import conf
+from obh_django.exceptions import OutcomeUnknown
+
+MAX_ANSWER_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Response:
+    status: int
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+
+
+@cache
+def _pool(process_id: int) -> HTTPAdapter:
+    # An adapter, unlike a session, is thread-safe and knows no cookies, redirects or .netrc.
+    # There is one for each process, so that a forked worker never writes to its parent's sockets.
+    return HTTPAdapter(pool_maxsize=128)
+
+
+def exchange(
+    method: str, path: str, *, body: bytes | None, headers: dict[str, str], seconds: float
+) -> Response:
+    url, key = conf.base_url() + path, conf.service_key()
+    give_up_at = time.monotonic() + seconds
+    results: SimpleQueue[Response | str] = SimpleQueue()
+
+    def call() -> Response | str:
+        authorized = {**headers, "Accept": "application/json", "Authorization": f"Bearer {key.value}"}
+        request = requests.Request(method, url, headers=authorized, data=body).prepare()
+        options: Any = requests.Session().merge_environment_settings(url, {}, True, None, None)
+        if url.startswith("http:"):  # Only loopback is plain, and a proxy would get the key in the clear.
+            options["proxies"] = {}
+        with _pool(os.getpid()).send(request, timeout=seconds, **options) as response:
+            content = b""
+            for chunk in response.iter_content(1024):
+                content += chunk
+                if len(content) > MAX_ANSWER_BYTES or time.monotonic() > give_up_at:
+                    return "the answer was too long or too slow"
+            return Response(status=response.status_code, headers=response.headers, body=content)
+
+    def run() -> None:
+        try:
+            results.put(call())
+        except Exception as error:
+            # Only the name leaves this thread: the traceback holds the Authorization header.
+            results.put(type(error).__name__)
+
+    # requests times each socket read, so only a thread can bound a dripping answer or a stuck DNS look-up.
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        result = results.get(timeout=seconds)
+    except Empty:
+        result = f"timed out after {seconds:.3g} s"
+    if isinstance(result, str):
+        raise OutcomeUnknown(f"OBH did not answer ({result}). Try again later, under the same key.")
+    return result

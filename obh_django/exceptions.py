@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from django.utils.translation import gettext_lazy as _
+
+if TYPE_CHECKING:
+    from obh_django.models import PaymentAttempt
+
+
+class CheckoutError(Exception):
+    """`str(error)` is for the developer, and `user_message` for the customer."""
+
+    retryable = False
+    user_message = _("We could not start your payment. Please try again later.")
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        attempt: PaymentAttempt | None = None,
+        code: str | None = None,
+        request_id: str | None = None,
+        details: list[dict[str, str]] | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.attempt = attempt
+        self.code = code
+        self.request_id = request_id
+        self.details = details
+        self.retry_after = retry_after
+
+
+class InvalidPayment(CheckoutError):
+    """Bad input, named by field. Nothing was stored or sent."""
+
+    user_message = _("Some of the payment details are not valid. Please check them and try again.")
+
+
+class OrderAlreadyPaid(CheckoutError):
+    """`attempt` pays the order."""
+
+    user_message = _("This order is already paid.")
+
+
+class CheckoutInProgress(CheckoutError):
+    """`attempt` is open, with another amount, gateway or mobile."""
+
+    user_message = _("Another payment for this order is in progress. Finish it, or start over.")
+
+
+class PaymentConflict(CheckoutError):
+    """The order is held until staff settle `attempt`."""
+
+    user_message = _("Our staff need to check a payment for this order. Please do not pay again.")
+
+
+class OutcomeUnknown(CheckoutError):
+    """OBH gave no usable answer in time. The attempt keeps its status."""
+
+    retryable = True
+    user_message = _("We are still checking your payment. Please do not pay again.")
+
+
+class PaymentRejected(CheckoutError):
+    """OBH refused the request as invalid, or the payment had already failed."""
+
+    user_message = _("The payment could not be started, and nothing was charged.")
+
+
+class ServiceRefused(CheckoutError):
+    """OBH will not serve this shop until someone mends the key, the service or the base URL."""
+
+    user_message = _("Online payment is not available right now. Please try again later.")
+
+
+class ReconciliationError(CheckoutError):
+    """The decision does not apply to the attempt as it is now."""
+
+    user_message = _("This payment cannot be changed in that way.")
+
+
+class NeedsReview(Exception):
+    """Raise from a `payment_completed` receiver to put the payment before staff."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason

@@ -1,0 +1,3 @@
+from obh_django.management.commands.retry_pending import Command
+
+__all__ = ["Command"]

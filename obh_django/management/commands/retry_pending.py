@@ -1,0 +1,146 @@
+import json
+import logging
+import signal
+import threading
+from argparse import ArgumentTypeError
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error as DatabaseError
+from django.db import connections
+
+from obh_django import services
+from obh_django.exceptions import InvalidPayment
+from obh_django.logs import log
+from obh_django.models import PaymentAttempt
+from obh_django.services import Tally, backlog
+from obh_django.text import as_typed
+
+LOOP_SECONDS = 5
+LOOP_SECONDS_IN_TROUBLE = 30
+_COUNTS = (
+    "resent",
+    "read",
+    "completed",
+    "abandoned",
+    "delivered",
+    "unanswered",
+    "failed_deliveries",
+    "errors",
+)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+class Command(BaseCommand):
+    help = (
+        "Brings payment attempts to rest: resends, reads, abandons and delivers signals. "
+        "Exits with 1 if work was left, and with 2 if OBH refuses the service."
+    )
+    # A warning would be mailed by cron every minute, and an error would hold back signals.
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("--workers", type=positive, default=8, metavar="N", help="Concurrent calls to OBH (default 8).")
+        add("--limit", type=positive, metavar="N", help="Take at most N attempts and signals in a pass.")
+        add("--order", type=as_typed, metavar="ID", help="Work on this order now, whatever its schedule.")
+        add("--dry-run", action="store_true", help="List what would be done. Change and call nothing.")
+        add("--json", action="store_true", help="Print the tally and the backlog as one JSON object.")
+        add("--loop", action="store_true", help="Keep making passes until SIGTERM or Ctrl-C.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.as_json, self.verbosity = options["json"], options["verbosity"]
+        scope = {name: options[name] for name in ("workers", "limit", "order")}
+        if options["loop"] and (options["dry_run"] or options["order"] is not None):
+            raise CommandError("--loop cannot be combined with --dry-run or --order.")
+        if options["order"] is not None:
+            self.require_order(options["order"])
+        if options["dry_run"]:
+            return self.show_plan(options["order"], options["limit"])
+
+        with self.stop_on_signal() as stop:
+            if options["loop"]:
+                return self.loop(stop, scope)
+            tally = self.make_pass(stop, scope, announce_idle=True)
+        if tally.exit_status:
+            message = tally.refused or "Some work is left for the next pass. The obh_django log says why."
+            raise CommandError(message, returncode=tally.exit_status)
+
+    def require_order(self, order: str) -> None:
+        try:
+            exists = PaymentAttempt.current().for_order(order).exists()
+        except InvalidPayment as error:
+            raise CommandError(f"--order: {error}") from None
+        if not exists:
+            raise CommandError(
+                f"Order {order} has no payment attempts. Give its id without OBH_ORDER_PREFIX."
+            )
+
+    def show_plan(self, order: str | None, limit: int | None) -> None:
+        steps = islice(backlog.plan(order), limit)
+        if self.as_json:
+            planned = [{"key": key, "action": action} for key, action in steps]
+            self.stdout.write(json.dumps({**asdict(Tally().with_backlog()), "planned": planned}))
+        else:
+            for key, action in steps:
+                self.stdout.write(f"{key}: {action}")
+
+    def loop(self, stop: threading.Event, scope: dict[str, Any]) -> None:
+        while not stop.is_set():
+            pause = LOOP_SECONDS
+            try:
+                tally = self.make_pass(stop, scope, announce_idle=False)
+            except DatabaseError as error:
+                log(logging.ERROR, f"retry-pending lost the database ({type(error).__name__}); it will retry")
+            else:
+                if tally.refused:
+                    self.stderr.write(tally.refused)
+                if tally.refused or (tally.unanswered and tally.ended_early):
+                    pause = LOOP_SECONDS_IN_TROUBLE
+            # The next pass connects afresh, so a database restart costs at most one pass.
+            connections.close_all()
+            stop.wait(pause)
+
+    def make_pass(self, stop: threading.Event, scope: dict[str, Any], *, announce_idle: bool) -> Tally:
+        is_watched = self.stdout.isatty() and self.verbosity > 0 and not self.as_json
+        tally = services.retry_pending(
+            **scope, stop=stop, progress=self.show_progress if is_watched else None
+        )
+        done = _summary(tally)
+        if self.as_json:
+            if done or announce_idle:
+                self.stdout.write(json.dumps(asdict(tally)))
+        elif self.verbosity > 0 and (done or (announce_idle and (is_watched or self.verbosity > 1))):
+            state = f"Backlog: {tally.backlog}. Needing review: {tally.needing_review}."
+            self.stdout.write(f"{done or 'Nothing was done'}. {state}")
+        return tally
+
+    def show_progress(self, tally: Tally) -> None:
+        self.stdout.write(_summary(tally), ending="\r")
+        self.stdout.flush()
+
+    @contextmanager
+    def stop_on_signal(self) -> Iterator[threading.Event]:
+        stop = threading.Event()
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+        previous = {number: signal.signal(number, lambda *args: stop.set()) for number in numbers}
+        try:
+            yield stop
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+
+def _summary(tally: Tally) -> str:
+    counts = {name.replace("_", " "): getattr(tally, name) for name in _COUNTS}
+    return ", ".join(f"{count} {name}" for name, count in counts.items() if count)

@@ -1,0 +1,157 @@
+"""Delivers stored signals, so that each takes effect once."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, router, transaction
+from django.db.models import F, Q, QuerySet
+from django.urls import get_resolver
+from django.utils import timezone
+
+from obh_django import signals
+from obh_django.exceptions import NeedsReview
+from obh_django.logs import log, redact
+from obh_django.models import (
+    Action,
+    Announcement,
+    Cause,
+    HistoryEntry,
+    PaymentAttempt,
+    Reason,
+    Route,
+    Status,
+    schedule,
+)
+from obh_django.services.transactions import after_commit, write_alias
+from obh_django.text import one_line
+
+FAILURES_BEFORE_REVIEW = 5
+_ENDINGS = (Announcement.FAILED, Announcement.ABANDONED)
+
+
+@contextmanager
+def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Cause]:
+    """Deliver the signals that the block stores, after it has ended and its changes are committed."""
+    actor = "" if user is None else one_line(user.get_username() or "", 255)
+    cause = Cause(route=route, actor=actor, note="\n".join(one_line(s, 2000) for s in note.splitlines()))
+    try:
+        yield cause
+    finally:
+        if cause.signals:
+            aliases = [write_alias(), _shop_alias(cause.signals[0].attempt)]
+            after_commit(aliases, partial(deliver, cause.signals))
+
+
+def undelivered() -> QuerySet[HistoryEntry]:
+    return HistoryEntry.current().filter(deliver_at__isnull=False)
+
+
+def deliver(entries: list[HistoryEntry]) -> list[bool]:
+    """Try each signal, and any that this leads to. Return whether each try succeeded; never raise."""
+    cause = Cause(route=Route.RECEIVER, signals=list(entries))
+    results = []
+    for entry in cause.signals:
+        try:
+            succeeded = _try_delivery(entry, cause)
+        except Exception:
+            log(logging.ERROR, f"Could not deliver {entry.signal}", entry.attempt, exc_info=True)
+            succeeded = False
+        if succeeded is not None:
+            results.append(succeeded)
+    return results
+
+
+def review_failures(attempt: PaymentAttempt, cause: Cause) -> None:
+    """Keep the attempt before staff for as long as one of its signals keeps failing."""
+    failing = undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW).first()
+    flagged = Reason.RECEIVER_FAILED in attempt.review_reasons
+    if failing and not flagged:
+        error = f"{failing.signal}: {failing.last_error}"
+        attempt.change(cause, Action.FLAGGED, detail=error, flag={Reason.RECEIVER_FAILED: error})
+    elif flagged and not failing:
+        attempt.change(cause, Action.RECOVERED, clear=[Reason.RECEIVER_FAILED])
+
+
+def _try_delivery(entry: HistoryEntry, cause: Cause) -> bool | None:
+    """Return None if someone else delivered the signal first."""
+    # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
+    get_resolver().url_patterns  # noqa: B018
+    # Not by id alone: SQLite reuses the id of a row that was rolled back.
+    row = undelivered().filter(pk=entry.pk, attempt_id=entry.attempt_id, signal=entry.signal)
+    try:
+        with transaction.atomic(using=row.db):
+            # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
+            if not row.update(deliver_at=None, delivered_at=timezone.now()):
+                return None
+            attempt = _fresh(entry, lock=entry.signal in _ENDINGS)
+            if Reason.RECEIVER_FAILED in attempt.review_reasons:
+                attempt = _fresh(entry, lock=True)
+                review_failures(attempt, cause)
+            _send(entry, attempt)
+    except Exception as error:
+        succeeded = _note_failure(entry, row, error, cause)
+    else:
+        succeeded = True
+    entry.attempt.reload()
+    return succeeded
+
+
+def _send(entry: HistoryEntry, attempt: PaymentAttempt) -> None:
+    superseded = entry.signal in _ENDINGS and _is_superseded(entry, attempt)
+    alias = _shop_alias(attempt)
+    committed: list[bool] = []
+    try:
+        # With the orders in another database this is a second transaction; otherwise it is the mark's.
+        with transaction.atomic(using=alias, savepoint=alias != write_alias()):
+            transaction.on_commit(partial(committed.append, True), using=alias)
+            getattr(signals, entry.signal).send(PaymentAttempt, attempt=attempt, superseded=superseded)
+            if transaction.get_rollback(alias) or transaction.get_rollback(write_alias()):
+                raise transaction.TransactionManagementError("A receiver left the transaction broken.")
+    except Exception:
+        if not committed:
+            raise
+        log(logging.ERROR, f"An on_commit callback of {entry.signal} failed", attempt, exc_info=True)
+
+
+def _note_failure(entry: HistoryEntry, row: QuerySet[HistoryEntry], error: Exception, cause: Cause) -> bool:
+    """Return whether the signal is done with all the same."""
+    with transaction.atomic(using=row.db):
+        if isinstance(error, NeedsReview) and entry.signal == Announcement.COMPLETED:
+            if row.update(deliver_at=None):
+                attempt, reason = _fresh(entry, lock=True), redact(str(error))
+                attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
+                review_failures(attempt, cause)
+            return True
+        is_undelivered = row.update(
+            failures=F("failures") + 1,
+            last_error=redact(f"{type(error).__name__}: {error}"),
+            deliver_at=schedule.next_delivery(entry.failures + 1),
+        )
+        if is_undelivered:
+            review_failures(_fresh(entry, lock=True), cause)
+    culprit = "A receiver" if is_undelivered else "An on_commit callback"
+    log(logging.ERROR, f"{culprit} of {entry.signal} failed", entry.attempt, exc_info=True)
+    return not is_undelivered
+
+
+def _is_superseded(entry: HistoryEntry, attempt: PaymentAttempt) -> bool:
+    rivals = PaymentAttempt.current().filter(
+        Q(number__gt=attempt.number) | Q(status=Status.COMPLETED, refunded_at=None), order_id=attempt.order_id
+    )
+    announced = HistoryEntry.current().filter(
+        attempt=attempt, signal__in=_ENDINGS, delivered_at__isnull=False
+    )
+    return rivals.exists() or announced.exclude(pk=entry.pk).exists()
+
+
+def _fresh(entry: HistoryEntry, *, lock: bool) -> PaymentAttempt:
+    rows = PaymentAttempt.current()
+    return (rows.select_for_update() if lock else rows).get(pk=entry.attempt_id)
+
+
+def _shop_alias(attempt: PaymentAttempt) -> str:
+    model = attempt.order_class
+    return router.db_for_write(model) if model else DEFAULT_DB_ALIAS

@@ -1,0 +1,40 @@
+from collections.abc import Callable
+from functools import partial
+
+from django.db import connections, router, transaction
+
+from obh_django.models import PaymentAttempt
+
+
+def write_alias() -> str:
+    return router.db_for_write(PaymentAttempt)
+
+
+def in_transaction(alias: str) -> bool:
+    if not connections[alias].in_atomic_block:
+        return not connections[alias].get_autocommit()
+    # Django's own test for durability knows that TestCase's transaction does not count.
+    try:
+        with transaction.atomic(using=alias, durable=True, savepoint=False):
+            return False
+    except RuntimeError:
+        return True
+
+
+def refuse_in_transaction(caller: str) -> None:
+    if in_transaction(write_alias()):
+        raise RuntimeError(
+            f"{caller}() cannot send inside a transaction, because a rollback would forget a payment that "
+            "OBH has made. Call prepare_payment() there instead, and redirect to the attempt's "
+            "get_absolute_url() or send it after the commit."
+        )
+
+
+def after_commit(aliases: list[str], action: Callable[[], object]) -> None:
+    """Run `action` once none of `aliases` has a transaction open."""
+    for alias in aliases:
+        if in_transaction(alias):
+            others = [other for other in aliases if other != alias]
+            transaction.on_commit(partial(after_commit, others, action), using=alias)
+            return
+    action()

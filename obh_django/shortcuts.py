@@ -1,0 +1,30 @@
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+
+from obh_django import pages, services
+from obh_django.exceptions import (
+    CheckoutInProgress,
+    OrderAlreadyPaid,
+    OutcomeUnknown,
+    PaymentConflict,
+    ServiceRefused,
+)
+from obh_django.models import Outcome
+from obh_django.validation import Order
+
+
+def checkout(request: HttpRequest, order: Order, **details: Any) -> HttpResponse:
+    """Send the customer to pay for `order`. `details` are those of `services.prepare_payment`."""
+    try:
+        attempt = services.prepare_payment(order, **details)
+    except CheckoutInProgress as error:
+        return pages.page(request, "in_progress", status=409, attempt=error.attempt)
+    except (OrderAlreadyPaid, PaymentConflict, OutcomeUnknown, ServiceRefused) as error:
+        assert error.attempt is not None
+        if error.attempt.outcome == Outcome.PAID and error.attempt.success_url:
+            return HttpResponseRedirect(error.attempt.success_url)
+        if error.attempt.is_open:  # Its pay page would lead to the bank, with the old details.
+            return pages.outcome_page(request, error.attempt)
+        attempt = error.attempt
+    return HttpResponseRedirect(attempt.get_absolute_url())

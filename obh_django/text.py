@@ -1,0 +1,41 @@
+"""Text from outside, made regular."""
+
+import re
+import unicodedata
+from urllib.parse import urlsplit
+
+from django.utils.encoding import iri_to_uri
+
+MAX_URL_LENGTH = 2048
+
+
+def as_typed(text: str) -> str:
+    """Give `text` ASCII digits, and drop its spaces and invisible direction marks."""
+    return "".join(
+        str(unicodedata.decimal(char, char))
+        for char in text
+        if not char.isspace() and unicodedata.category(char) != "Cf"
+    )
+
+
+def one_line(text: str, limit: int) -> str:
+    """Make `text` fit any database column and unable to forge a line of a log."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text[:limit]).strip()
+
+
+def redirect_target(url: str) -> str | None:
+    """Return `url` ready for a Location header, if it is a path or an http(s) URL."""
+    if "\\" in url or one_line(url, MAX_URL_LENGTH) != url:
+        return None
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
+    is_absolute = parts.scheme in {"http", "https"} and parts.hostname
+    is_path = url.startswith("/") and not url.startswith("//")
+    url = iri_to_uri(url)
+    return url if (is_absolute or is_path) and len(url) <= MAX_URL_LENGTH else None
+
+
+def absolute_url(url: str) -> str | None:
+    return None if url.startswith("/") else redirect_target(url)

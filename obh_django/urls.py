@@ -1,0 +1,11 @@
+from django.urls import path
+
+from obh_django import views
+
+app_name = "obh"
+urlpatterns = [
+    path("pay/<uuid:public_id>/", views.pay, name="pay"),
+    path("return/", views.customer_return, name="return"),
+    path("status/<uuid:public_id>/", views.status, name="status"),
+    path("webhook/", views.webhook, name="webhook"),
+]

@@ -1,0 +1,161 @@
+"""Merchants' input, checked against OBH's limits and turned into clean values."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from uuid import UUID
+
+from django.core.serializers.json import DjangoJSONEncoder
+from django.db.models import Model
+from django.utils.functional import Promise
+
+from obh_django import conf
+from obh_django.client.wire import REFERENCE
+from obh_django.exceptions import InvalidPayment
+from obh_django.text import as_typed, redirect_target
+
+Order = Model | str | int | UUID
+
+MAX_ID_LENGTH = 191 - len("order--attempt-9999")
+MAX_METADATA_LENGTH = 8192 - len(',"obh_attempt":"00000000-0000-0000-0000-000000000000"')
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrderIdentity:
+    id: str
+    model: str | None = None
+    pk: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    amount: int
+    description: str
+    gateway: str | None
+    customer_mobile: str
+    metadata: dict[str, object]
+    success_url: str
+    failure_url: str
+
+
+def invalid(field: str, problem: str) -> InvalidPayment:
+    return InvalidPayment(f"{field} {problem}.", details=[{"field": field, "message": problem}])
+
+
+def identify(order: Order) -> OrderIdentity:
+    if not isinstance(order, Model):
+        return OrderIdentity(id=_order_id(order))
+    if order._state.adding or order.pk is None:
+        raise invalid("order", "must be saved before it is paid")
+    options = (order._meta.concrete_model or order)._meta
+    pk = options.pk.value_to_string(order)
+    if len(pk) > 191:
+        raise invalid("order", "has a primary key of over 191 characters; pass its obh_order_id instead")
+    return OrderIdentity(id=_order_id(getattr(order, "obh_order_id", pk)), model=options.label_lower, pk=pk)
+
+
+def _order_id(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        raise invalid(
+            "obh_order_id", f"(the order's id) must be a str, int or UUID, not {type(value).__name__}"
+        )
+    if not re.fullmatch(r"[!-}]+", str(value)):
+        raise invalid("obh_order_id", "(the order's id) must be visible ASCII, without spaces or '~'")
+    return str(value)
+
+
+def prefixed_id(order_id: str) -> str:
+    prefixed = conf.order_prefix() + order_id
+    if len(prefixed) > MAX_ID_LENGTH:
+        raise invalid("obh_order_id", f"(the order's id) and its prefix exceed {MAX_ID_LENGTH} characters")
+    return prefixed
+
+
+def amount(value: object) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,30}", as_typed(value)):
+        value = int(as_typed(value))
+    is_whole = isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value()
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | Decimal)
+        or not (is_whole or isinstance(value, int))
+    ):
+        raise invalid("amount", "must be whole rials: an int, a whole Decimal or a string of digits")
+    if not 0 < value < 10**18:
+        raise invalid("amount", "must be at least 1 rial, and at most 18 digits long")
+    return int(value)
+
+
+def description(value: object) -> str:
+    text = _string("description", value).strip("\ufeff").strip()
+    if not 0 < _length("description", text) <= 500 or "\0" in text:
+        raise invalid("description", "must be 1 to 500 characters (an emoji counts as 2), without NUL")
+    return text
+
+
+def gateway(value: object) -> str | None:
+    code = _string("gateway", value).lower()
+    if not re.fullmatch(r"[a-z0-9_-]{0,40}", code):
+        raise invalid("gateway", "must be a code from list_gateways(), such as 'sadad'")
+    return code or None
+
+
+def parse_mobile(text: str) -> str | None:
+    digits = re.sub(r"[-.()\u2010-\u2015\u2212]", "", as_typed(text))
+    match = re.fullmatch(r"(?:\+98|0098|98)?0?(9[0-9]{9})", digits)
+    return f"0{match[1]}" if match else None
+
+
+def customer_mobile(value: object) -> str:
+    text = _string("customer_mobile", value)
+    mobile = parse_mobile(text) if as_typed(text) else ""
+    if mobile is None:
+        raise invalid("customer_mobile", "must be an Iranian mobile number: 09 and nine more digits")
+    return mobile
+
+
+def metadata(value: object) -> dict[str, object]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or "obh_attempt" in value:
+        raise invalid("metadata", "must be a dict, without the reserved key 'obh_attempt'")
+    try:
+        text = DjangoJSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode(
+            dict(value)
+        )
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid("metadata", f"must hold only what JSON can ({error})") from None
+    if _length("metadata", text) > MAX_METADATA_LENGTH:
+        raise invalid("metadata", f"must be at most {MAX_METADATA_LENGTH} characters as compact JSON")
+    return dict(json.loads(text))
+
+
+def url(field: str, value: object) -> str:
+    text = _string(field, value)
+    target = redirect_target(text) if text else ""
+    if target is None:
+        raise invalid(
+            field, "must be a path that starts with '/', or an http(s) URL, of up to 2048 characters"
+        )
+    return target
+
+
+def parse_reference(text: str) -> str | None:
+    reference = as_typed(text[:200]).upper()
+    return reference if REFERENCE.fullmatch(reference) else None
+
+
+def _string(field: str, value: object) -> str:
+    if value is not None and not isinstance(value, str | Promise):
+        raise invalid(field, f"must be text, not {type(value).__name__}")
+    return str(value or "").strip()
+
+
+def _length(field: str, text: str) -> int:
+    """Count as OBH does, in UTF-16 code units."""
+    try:
+        return len(text.encode("utf-16-le")) // 2
+    except UnicodeEncodeError:
+        raise invalid(field, "holds half of a surrogate pair") from None
