@@ -23,7 +23,7 @@ def choose_fault(request: HttpRequest) -> HttpResponse:
     if conf.base_url().startswith("http://127.0.0.1:"):
         with requests.Session() as session:
             session.trust_env = False
-            plan = {"name": name, "times": times, "on": "create"} if times else {}
+            plan: dict[str, str | int] = {"name": name, "times": times, "on": "create"} if times else {}
             session.post(urljoin(conf.base_url(), "/control/fault"), json=plan, timeout=5).raise_for_status()
         messages.info(request, promise)
     else:

@@ -1,0 +1,48 @@
+import pytest
+from django.db import connections
+from django.test import Client
+from django.utils import timezone, translation
+
+from obh_django import client as obh_client
+from tests.helpers import Clock
+from tests.orders.models import Order, User
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "obh" in item.fixturenames and not item.get_closest_marker("django_db"):
+            item.add_marker(pytest.mark.django_db(databases="__all__"))
+
+
+@pytest.fixture(autouse=True)
+def _quick_and_english(monkeypatch):
+    monkeypatch.setattr(obh_client, "FIRST_WAIT", 0)
+    monkeypatch.setattr(obh_client, "MAX_JITTER", 0)
+    yield
+    translation.deactivate()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock(timezone.now())
+    monkeypatch.setattr(timezone, "now", clock)
+    return clock
+
+
+@pytest.fixture
+def order(obh):
+    return Order.objects.create()
+
+
+@pytest.fixture
+def atomic_requests(monkeypatch):
+    for alias in connections:
+        monkeypatch.setitem(connections[alias].settings_dict, "ATOMIC_REQUESTS", True)
+
+
+@pytest.fixture
+def staff(obh, atomic_requests):
+    client = Client()
+    client.force_login(User.objects.create(email="staff@shop.example", is_superuser=True))
+    return client

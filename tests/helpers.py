@@ -1,0 +1,150 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from threading import Barrier
+
+import pytest
+from django.conf import settings
+from django.db import connections
+from django.test import Client
+
+from obh_django import services
+from obh_django.models import HistoryEntry, PaymentAttempt
+from tests.orders.models import Heard
+
+ROOT = Path(__file__).parent.parent
+commits = pytest.mark.django_db(transaction=True, databases="__all__")
+attempts = PaymentAttempt.current
+
+
+class Clock:
+    """Stands in for timezone.now(). It moves a millisecond a call, so runs repeat exactly."""
+
+    def __init__(self, start):
+        self.moment = start
+
+    def __call__(self):
+        self.moment += timedelta(milliseconds=1)
+        return self.moment
+
+    def advance(self, **duration):
+        self.moment += timedelta(**duration)
+
+
+def prepare(order="1", **details):
+    return services.prepare_payment(order, **{"amount": 50_000, "description": "Tea", **details})
+
+
+def start(order="1", **details):
+    return services.start_payment(order, **{"amount": 50_000, "description": "Tea", **details})
+
+
+def fresh(attempt):
+    return attempts().get(pk=attempt.pk)
+
+
+def history(attempt):
+    return list(HistoryEntry.current().filter(attempt=attempt))
+
+
+def heard():
+    """Like ["failed 1 superseded", "completed 2"], with attempt numbers."""
+    rows = Heard.objects.order_by("pk")
+    return [f"{row.signal} {row.number}{' superseded' if row.superseded else ''}" for row in rows]
+
+
+def at_obh(obh, attempt):
+    """The stand-in's own record of the payment, for a test to tamper with."""
+    ledger = obh.server.ledger
+    return ledger.payments[attempt.reference or ledger.orders[attempt.external_order_id]]
+
+
+def pay_unseen(obh, attempt):
+    """Pay at the bank a payment whose reference the shop may not have. Returns the reference."""
+    reference = at_obh(obh, attempt)["reference"]
+    obh.server.ledger.finish(reference, paid=True, webhook=False)
+    return reference
+
+
+def conflict(obh, order="1", fault="order_conflict"):
+    obh.inject(fault)
+    return services.sync_payment(prepare(order))
+
+
+def late(obh, order="1"):
+    return obh.pay(services.close_attempt(start(order)))
+
+
+def duplicate(obh, order="1"):
+    first = services.close_attempt(start(order))
+    second = start(order)
+    services.accept_payment(obh.pay(first))
+    return obh.pay(second)
+
+
+def post_webhook(body, headers):
+    return Client(enforce_csrf_checks=True).post("/obh/webhook/", body, "application/json", headers=headers)
+
+
+@contextmanager
+def receiving(signal, receiver):
+    signal.connect(receiver)
+    try:
+        yield
+    finally:
+        signal.disconnect(receiver)
+
+
+def raising(error):
+    def receiver(**kwargs):
+        raise error
+
+    return receiver
+
+
+def race(*actions):
+    """Run each action in its own thread and connection, at once. Returns results and exceptions alike."""
+    barrier = Barrier(len(actions))
+
+    def run(action):
+        barrier.wait()
+        try:
+            return action()
+        except Exception as error:
+            return error
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(len(actions)) as pool:
+        return list(pool.map(run, actions))
+
+
+def spawn(*arguments, **options):
+    """Start Python on this test's databases and stand-in."""
+    names = {alias: connections[alias].settings_dict["NAME"] for alias in connections}
+    env = {name: getattr(settings, name) for name in ("OBH_BASE_URL", "OBH_SERVICE_KEY")}
+    env |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "TEST_DATABASE_NAMES": json.dumps(names)}
+    command = [sys.executable, *arguments]
+    return subprocess.Popen(
+        command, env=os.environ | env, cwd=ROOT, text=True, stdout=subprocess.PIPE, **options
+    )
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

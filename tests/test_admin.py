@@ -1,0 +1,296 @@
+import csv
+import io
+import re
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import Permission
+from django.db import connections
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+
+from obh_django import services
+from obh_django.admin import finding, guidance, operations
+from obh_django.exceptions import NeedsReview
+from obh_django.models import Reason
+from obh_django.signals import payment_completed
+from tests.helpers import (
+    at_obh,
+    attempts,
+    commits,
+    conflict,
+    duplicate,
+    fresh,
+    heard,
+    history,
+    late,
+    pay_unseen,
+    prepare,
+    raising,
+    receiving,
+    start,
+)
+from tests.orders.models import Order, User
+
+LIST = "/office/obh_django/paymentattempt/"
+
+
+def listed(staff, **query):
+    return list(staff.get(LIST, query).context["cl"].result_list)
+
+
+def buttons(client, attempt):
+    return re.findall(r'formaction="[^"]+/(\w+)/"', client.get(f"{LIST}{attempt.pk}/change/").text)
+
+
+def act(staff, action, selection, **extra):
+    return staff.post(
+        LIST, {"action": action, "_selected_action": [each.pk for each in selection], **extra}, follow=True
+    )
+
+
+def confirm(staff, page, note="Checked."):
+    """Submit the page's decision form, as a browser would."""
+    target, form = re.search(r'action="([^"]+)" class="obh-decision">(.*?)</form>', page.text, re.S).groups()
+    hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form))
+    return staff.post(target, {**hidden, "note": note, "confirm": "yes"}, follow=True)
+
+
+def member(*permissions):
+    user = User.objects.create(email=f"{'.'.join(permissions)}@shop.example")
+    user.user_permissions.set(
+        Permission.objects.filter(codename__in=[f"{p}_paymentattempt" for p in permissions])
+    )
+    client = Client()
+    client.force_login(user)
+    return client
+
+
+def test_the_list_links_the_order_and_names_both_units(obh, staff):
+    conflict(obh, Order.objects.create(pk=1234567))
+    page = staff.get(LIST).text
+    for text in (
+        "/office/orders/order/1234567/change/",
+        "50,000 rials",
+        "5,000 tomans",
+        "1 attempt needs review",
+    ):
+        assert text in page
+    assert "/order/1234567/" not in staff.get("/admin/obh_django/paymentattempt/").text
+
+
+def test_the_list_warns_when_retry_pending_is_not_running(staff, clock):
+    prepare()
+    assert "overdue" not in staff.get(LIST).text
+    clock.advance(minutes=10)
+    assert "overdue" in staff.get(LIST).text
+
+
+def test_search_finds_what_a_customer_can_quote(obh, staff):
+    start("other")
+    attempt = obh.pay(start("77", customer_mobile="09123456789"))
+    quoted = [
+        "#۷۷",
+        attempt.reference.lower(),
+        attempt.idempotency_key,
+        attempt.trace_number,
+        "+۹۸ ۹۱۲ ۳۴۵ ۶۷۸۹",
+    ]
+    for term in [*quoted, f" '{attempt.reference_number} ", attempt.masked_card_number[-4:]]:
+        assert listed(staff, q=term) == [attempt], term
+    assert listed(staff, q="\u200e") == listed(staff, q="%") == []
+
+
+def test_filters(obh, staff, clock, settings):
+    old = conflict(obh, "1")
+    clock.advance(days=3)
+    settings.OBH_SIMULATOR = False
+    new = start("2", gateway="mellat")
+    day = (old.created_at + timedelta(days=1)).date().isoformat()
+    assert (
+        listed(staff, review="yes")
+        == listed(staff, to=day)
+        == listed(staff, status__exact="conflict")
+        == [old]
+    )
+    assert listed(staff, gateway="mellat") == listed(staff, environment__exact="live") == [new]
+    assert listed(staff, **{"from": day, "to": "2999-01-01"}) == [new]
+    assert staff.get(f"{LIST}export/", {"from": "soon"}).status_code == 400
+
+
+def test_paging_goes_on_past_where_counting_stopped(staff, monkeypatch):
+    monkeypatch.setattr(finding, "COUNT_AHEAD", 60)
+    first = [prepare(number) for number in range(101)][0]
+    assert "Counting stopped" in staff.get(LIST).text
+    assert listed(staff, p=3) == [first]
+
+
+def test_only_the_buttons_that_apply_are_shown(obh, staff):
+    assert buttons(staff, start("1")) == ["check", "close"]
+    assert buttons(staff, conflict(obh, "2")) == ["link", "close"]
+    assert buttons(staff, late(obh, "3")) == ["accept", "refund"]
+    assert buttons(staff, duplicate(obh, "4")) == ["refund"]
+    assert buttons(staff, obh.fail(start("5"))) == []
+
+
+@pytest.mark.parametrize("reason", Reason)
+def test_every_reason_is_explained_and_outside_text_stays_text(staff, reason):
+    attempt = start(description="<i>tea</i>")
+    attempts().update(review_reasons={reason: "<i>why</i>"})
+    page = staff.get(f"{LIST}{attempt.pk}/change/").text
+    assert guidance.reviews(fresh(attempt), paid_by_another=False)[0]["happened"][:3] in page
+    assert history(attempt)[0].request_id in page
+    assert "<i>" not in page
+    assert attempt.get_absolute_url() not in page
+
+
+def test_linking_compares_first_and_warns_of_an_older_payment(obh, staff):
+    attempt = conflict(obh)
+    reference = pay_unseen(obh, attempt)
+    obh.send_webhook(attempt)
+    at_obh(obh, attempt).update(description="Coffee", createdAt="2020-01-01T00:00:00Z")
+    assert f'value="{reference}"' in act(staff, "link", [attempt]).text
+
+    page = staff.post(f"{LIST}{attempt.pk}/link/", {"reference": f" {reference.lower()}"})
+    assert (page.text.count('class="obh-differs"'), fresh(attempt).status) == (1, "conflict")
+    assert "older than this attempt" in page.text
+    confirm(staff, page)
+    assert (fresh(attempt).outcome, fresh(attempt).needs_review) == ("paid", False)
+
+
+def test_a_decision_needs_a_note_and_is_recorded_with_its_user(obh, staff):
+    attempt = late(obh)
+    page = confirm(staff, staff.post(f"{LIST}{attempt.pk}/accept/"), note=" ")
+    assert fresh(attempt).needs_review
+    confirm(staff, page, note="Rang them.")
+    assert (history(attempt)[-1].actor, history(attempt)[-1].note) == ("staff@shop.example", "Rang them.")
+
+
+def test_the_second_of_two_people_gets_a_message(obh, staff):
+    attempt = late(obh)
+    accepting, refunding = act(staff, "accept", [attempt]), act(staff, "refund", [attempt])
+    confirm(staff, accepting)
+    assert "changed while you were deciding" in confirm(staff, refunding).text
+    assert fresh(attempt).outcome == "paid"
+
+
+def test_a_bulk_decision_counts_and_carries_on(obh, staff):
+    page = confirm(staff, act(staff, "accept", [late(obh, "1"), start("2"), late(obh, "3")])).text
+    assert "2 done" in page
+    assert "1 not done" in page
+    assert attempts().paid().count() == 2
+
+
+@commits
+def test_checking_resends_under_atomic_requests_and_an_outage_is_a_message(obh, staff):
+    selection = [prepare("1"), prepare("2")]
+    obh.inject("outage")
+    page = act(staff, "check", selection).text
+    assert "1 done" in page
+    assert "OBH could not be asked" in page
+    obh.go_down()
+    assert staff.post(f"{LIST}{selection[0].pk}/check/").status_code == 302
+
+
+def test_a_large_selection_is_left_for_retry_pending(obh, staff):
+    selection = [prepare(number) for number in range(operations.MAX_CHECKED_AT_ONCE + 1)]
+    assert "21 were left for retry-pending" in act(staff, "check", selection[:1], select_across=1).text
+    assert (len(obh.calls), services.retry_pending().resent) == (0, 21)
+
+
+def test_a_failed_signal_can_be_delivered_now(obh, staff):
+    with receiving(payment_completed, raising(KeyError("stock"))):
+        attempt = services.sync_payment(obh.pay(start(), come_back=False))
+        assert "failed again" in staff.post(f"{LIST}{attempt.pk}/deliver/", follow=True).text
+    act(staff, "deliver", [attempt])
+    assert heard() == ["completed 1"]
+
+
+@pytest.mark.parametrize(
+    ("permission", "allowed"), [("view", []), ("check", ["check"]), ("reconcile", ["close"])]
+)
+def test_permissions_separate_viewing_checking_and_deciding(obh, permission, allowed):
+    attempt, client = start(), member("view", permission)
+    assert buttons(client, attempt) == allowed
+    for name in {"check", "close"} - set(allowed):
+        assert client.post(f"{LIST}{attempt.pk}/{name}/").status_code == 403
+        act(client, name, [attempt], confirm="yes", note="x", seen=f"{attempt.pk}:{attempt.version}")
+    assert (len(obh.calls), fresh(attempt).status) == (1, "pending")
+
+
+def test_staff_without_the_view_permission_see_nothing(obh):
+    attempt, client = start(), member()
+    assert {
+        client.get(LIST + page).status_code for page in ("", "export/", "totals/", f"{attempt.pk}/change/")
+    } == {403}
+
+
+def test_nothing_is_added_edited_or_deleted_and_acting_needs_a_post_with_csrf(staff):
+    url = f"{LIST}{start().pk}"
+    assert [staff.post(page).status_code for page in (f"{LIST}add/", f"{url}/delete/", f"{url}/change/")] == [
+        404,
+        404,
+        405,
+    ]
+    assert staff.get(f"{url}/check/").status_code == 405
+    assert "delete_selected" not in staff.get(LIST).text
+    staff.handler.enforce_csrf_checks = True
+    assert staff.post(f"{url}/check/").status_code == 403
+
+
+def exported(staff, **query):
+    response = staff.get(f"{LIST}export/", query)
+    content = b"".join(response.streaming_content)
+    assert content.startswith(b"\xef\xbb\xbf")
+    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [("چای", "چای"), ("=1+1", "'=1+1"), ("@x", "'@x"), ("-2", "'-2"), ("a;=1+1", "a;'=1+1"), ("007", "'007")],
+)
+def test_the_export_keeps_text_and_long_numbers_as_they_are(obh, staff, text, cell):
+    attempt = obh.pay(start("1234567", description=text))
+    [row] = exported(staff)
+    assert (row["Description"], row["Bank reference number"]) == (cell, f"'{attempt.reference_number}")
+    assert (row["Order"], row["Received (rials)"]) == ("1234567", "50000")
+
+
+def test_the_export_and_totals_tell_money_apart(obh, staff, settings):
+    obh.pay(start("paid"))
+    late(obh, "late")
+    services.mark_refunded(obh.pay(start("refunded")))
+    obh.fail(start("failed"))
+    with receiving(payment_completed, raising(NeedsReview())):
+        obh.pay(start("objected"))
+    at_obh(obh, start("short"))["amount"] = "7"
+    obh.pay("short")
+    settings.OBH_SIMULATOR = False
+    obh.pay(start("live", amount=3 * 10**9))
+
+    money = {row["Order"]: row["Money"] for row in exported(staff, environment__exact="test")}
+    assert money == {"paid": "paid", "refunded": "refunded", "failed": ""} | dict.fromkeys(
+        ["late", "objected", "short"], "review"
+    )
+    totals = staff.get(f"{LIST}totals/").context["totals"]
+    assert [(each["received_environment"], each["money"], each["rials"]) for each in totals] == [
+        ("live", "paid", 3 * 10**9),
+        ("test", "paid", 50_000),
+        ("test", "refunded", 50_000),
+        ("test", "review", 100_007),
+    ]
+
+
+def test_each_page_makes_a_constant_number_of_queries(obh, staff, order):
+    def count(url):
+        with CaptureQueriesContext(connections[attempts().db]) as queries:
+            assert staff.get(url).status_code == 200
+        return len(queries)
+
+    attempt = obh.fail(start(order))
+    pages = [LIST, f"{LIST}{attempt.pk}/change/", f"{LIST}totals/"]
+    before = [count(url) for url in pages]
+    for _ in range(5):
+        obh.fail(start(order))
+        late(obh, Order.objects.create())
+    assert [count(url) for url in pages] == before

@@ -1,0 +1,152 @@
+import io
+import types
+
+import pytest
+from django.conf.urls.i18n import i18n_patterns
+from django.core import checks
+from django.core.management import CommandError, call_command
+from django.db import connections
+from django.test import override_settings
+from django.urls import include, path
+from django.utils import translation
+
+from obh_django import conf
+from obh_django.services.transactions import write_alias
+
+
+@pytest.fixture(autouse=True)
+def _key(settings):
+    settings.OBH_SERVICE_KEY = "svc_id.secret"
+
+
+def problems(**options):
+    return {
+        message.id.removeprefix("obh_django."): str(message)
+        for message in checks.run_checks(tags=["obh_django"], **options)
+    }
+
+
+def test_defaults():
+    defaults = {name: read() for name, read in conf.READERS.items() if name != "OBH_SERVICE_KEY"}
+    assert defaults.pop("OBH_CHECKOUT_WINDOW").total_seconds() == 900
+    assert defaults == {
+        "OBH_WEBHOOK_SECRET": [],
+        "OBH_SIMULATOR": False,
+        "OBH_BASE_URL": "https://obhco.ir/api/v1",
+        "OBH_RETURN_URL": None,
+        "OBH_TIMEOUT": 10,
+        "OBH_DEADLINE": 25,
+        "OBH_MAX_TRIES": 3,
+        "OBH_ORDER_PREFIX": "",
+    }
+    assert problems() == {}
+
+
+def test_only_a_test_key_turns_the_simulator_on_by_default(settings):
+    settings.OBH_SERVICE_KEY = "svc_test_id.secret"
+    assert conf.simulator()
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "value"),
+    [
+        *[("OBH_SIMULATOR", written, True) for written in ("True", " yes\r", "'1'", '"ON" ')],
+        *[("OBH_SIMULATOR", written, False) for written in ("0", "No", "false\r\n")],
+        ("OBH_TIMEOUT", ' "2.5"', 2.5),
+        ("OBH_MAX_TRIES", "۵", 5),
+        ("OBH_BASE_URL", "https://obh.example/api/v1/ ", "https://obh.example/api/v1"),
+        ("OBH_BASE_URL", "http://[::1]:8001", "http://[::1]:8001/api/v1"),
+    ],
+)
+def test_environment_values_as_people_write_them(monkeypatch, name, written, value):
+    monkeypatch.setenv(name, written)
+    assert conf.READERS[name]() == value
+
+
+def test_a_django_setting_beats_the_environment(monkeypatch, settings):
+    monkeypatch.setenv("OBH_TIMEOUT", "1")
+    settings.OBH_TIMEOUT = 2
+    assert conf.timeout() == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "check"),
+    [
+        ("OBH_SERVICE_KEY", "", "W001"),
+        ("OBH_SERVICE_KEY", "whsec_mixed-up", "E001"),
+        ("OBH_SERVICE_KEY", "svc_only-the-id", "E001"),
+        ("OBH_BASE_URL", "http://obh.example", "E002"),
+        ("OBH_BASE_URL", "http://127.0.0.1.example", "E002"),
+        ("OBH_BASE_URL", "obh.example", "E002"),
+        ("OBH_SIMULATOR", "ture", "E003"),
+        ("OBH_TIMEOUT", "10s", "E003"),
+        ("OBH_DEADLINE", "nan", "E003"),
+        ("OBH_CHECKOUT_WINDOW", 0, "E003"),
+        ("OBH_MAX_TRIES", 1.5, "E003"),
+        ("OBH_ORDER_PREFIX", "a~", "E003"),
+        ("OBH_RETURN_URL", "/obh/return/", "E004"),
+        ("OBH_RETURN_URL", "https://shop.example/obh/return", "E004"),
+        ("OBH_SIMULATER", True, "W002"),
+    ],
+)
+def test_each_bad_setting_is_named(settings, name, value, check):
+    setattr(settings, name, value)
+    assert list(problems()) == [check]
+    assert name in problems()[check]
+
+
+@pytest.mark.parametrize(
+    ("patterns", "check"), [([], "E005"), (i18n_patterns(path("obh/", include("obh_django.urls"))), "E006")]
+)
+def test_misplaced_urls(settings, patterns, check):
+    urls = types.ModuleType("urls")
+    urls.urlpatterns = patterns
+    settings.ROOT_URLCONF = urls
+    assert list(problems()) == [check]
+
+
+@pytest.mark.skipif(connections["default"].vendor != "sqlite", reason="about SQLite")
+def test_sqlite_with_atomic_requests(atomic_requests, monkeypatch):
+    assert list(problems()) == ["W003"]
+    monkeypatch.setitem(connections[write_alias()].settings_dict["OPTIONS"], "transaction_mode", "immediate")
+    assert problems() == {}
+
+
+def test_deployment_checks(settings):
+    settings.OBH_SIMULATOR = True
+    assert sorted(problems(include_deployment_checks=True)) == ["W004", "W005"]
+
+
+@pytest.mark.django_db(transaction=True, databases="__all__")
+def test_migrations_are_complete_in_any_language_and_need_no_key():
+    with override_settings(OBH_SERVICE_KEY=""), translation.override("fa"):
+        call_command("makemigrations", "obh_django", "--check", "--dry-run", verbosity=0)
+        warnings = io.StringIO()
+        call_command("migrate", verbosity=0, skip_checks=False, stderr=warnings)
+    assert "W001" in warnings.getvalue()
+
+
+def test_obh_check_reports_and_creates_nothing(obh, settings):
+    settings.OBH_RETURN_URL = "https://shop.example/obh/return/"
+    out = io.StringIO()
+    call_command("obh_check", stdout=out)
+    for text in (
+        "accepted",
+        "test (no real money",
+        "https://shop.example/obh/webhook/",
+        "digipay",
+        "10,000 rials",
+    ):
+        assert text in out.getvalue()
+    assert [call.kind for call in obh.calls] == ["read", "gateways"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message", "status"),
+    [("retired", "has retired", 2), ("revoked_key", "OBH_SERVICE_KEY", 2), ("outage", "503", 1)],
+)
+def test_obh_check_names_the_trouble(obh, fault, message, status):
+    obh.inject(fault, times=None)
+    with pytest.raises(CommandError, match=message) as caught:
+        call_command("obh_check", stdout=io.StringIO())
+    assert caught.value.returncode == status

@@ -1,0 +1,113 @@
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from obh_django import services
+from obh_django.exceptions import NeedsReview, OrderAlreadyPaid
+from obh_django.models import PaymentAttempt
+from obh_django.services.transactions import write_alias
+from obh_django.signals import payment_completed, payment_failed, payment_needs_review
+from tests.helpers import commits, fresh, heard, history, prepare, raising, receiving, start
+from tests.orders.models import Order
+
+pytestmark = commits
+
+
+@pytest.fixture
+def paid_at_bank(obh, order):
+    return obh.pay(start(order), come_back=False)
+
+
+def test_receivers_get_the_documented_arguments_inside_a_transaction(paid_at_bank, order):
+    seen = []
+
+    def receiver(sender, attempt, superseded, **kwargs):
+        seen.append(
+            (sender, attempt.order, attempt.status, superseded, transaction.get_connection().in_atomic_block)
+        )
+
+    with receiving(payment_completed, receiver):
+        services.sync_payment(paid_at_bank)
+    assert seen == [(PaymentAttempt, order, "completed", False, True)]
+
+
+@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+def test_a_signal_waits_for_the_callers_commit(paid_at_bank, order, alias):
+    with transaction.atomic(using=alias):
+        with pytest.raises(OrderAlreadyPaid):
+            prepare(order)
+        assert heard() == []
+    assert heard() == ["completed 1"]
+
+
+def test_a_callers_rollback_loses_nothing(obh, paid_at_bank):
+    with transaction.atomic():
+        services.sync_payment(paid_at_bank)
+        transaction.set_rollback(True)
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+
+
+def swallow_a_database_error(attempt, **kwargs):
+    with suppress(IntegrityError):
+        Order.objects.create(pk=attempt.order.pk)
+
+
+@pytest.mark.parametrize("receiver", [raising(KeyError("stock")), swallow_a_database_error])
+def test_a_failing_receiver_is_rolled_back_and_retried(obh, paid_at_bank, receiver):
+    with receiving(payment_completed, receiver):
+        attempt = services.sync_payment(paid_at_bank)
+    assert (attempt.outcome, heard(), history(attempt)[-1].failures) == ("paid", [], 1)
+    obh.retry_pending()
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+
+
+def test_a_failing_commit_callback_does_not_repeat_the_delivery(obh, paid_at_bank, caplog):
+    with receiving(payment_completed, lambda **kwargs: transaction.on_commit(raising(OSError("no mail")))):
+        services.sync_payment(paid_at_bank)
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+    assert "on_commit callback" in caplog.text
+
+
+def test_five_failures_need_review_until_a_delivery_succeeds(paid_at_bank, clock):
+    waits, reviewed = [], []
+    with receiving(payment_completed, raising(KeyError("stock"))):
+        services.sync_payment(paid_at_bank)
+        for _ in range(12):
+            reviewed.append(fresh(paid_at_bank).needs_review)
+            waits.append(history(paid_at_bank)[1].deliver_at - timezone.now())
+            assert services.retry_pending().failed_deliveries == 0
+            clock.advance(seconds=waits[-1].total_seconds())
+            assert services.retry_pending().exit_status == 1
+    assert reviewed == [False] * 4 + [True] * 8
+    assert waits[0] < waits[1] < waits[2] < waits[-1] < timedelta(hours=1)
+    assert fresh(paid_at_bank).outcome == "paid"
+
+    clock.advance(hours=1)
+    services.retry_pending()
+    assert (heard(), fresh(paid_at_bank).needs_review) == (["needs_review 1", "completed 1"], False)
+
+
+def test_an_objection_goes_to_staff_at_once_and_is_not_retried(obh, paid_at_bank):
+    with receiving(payment_completed, raising(NeedsReview("Out of stock."))):
+        attempt = services.sync_payment(paid_at_bank)
+    obh.retry_pending()
+    assert (attempt.outcome, attempt.review_reasons) == ("review", {"objection": "Out of stock."})
+    assert heard() == ["needs_review 1"]
+
+
+def test_only_payment_completed_can_be_objected_to(obh):
+    with receiving(payment_failed, raising(NeedsReview("No."))):
+        attempt = services.sync_payment(obh.fail(start(), come_back=False))
+    assert (attempt.needs_review, history(attempt)[-1].failures) == (False, 1)
+
+
+def test_a_receiver_may_decide_by_itself(obh):
+    with receiving(payment_needs_review, lambda attempt, **kwargs: services.accept_payment(attempt)):
+        attempt = obh.pay(services.close_attempt(start()))
+    assert (attempt.outcome, heard()) == ("paid", ["abandoned 1", "needs_review 1", "completed 1"])
