@@ -120,7 +120,7 @@ def test_filters(obh, staff, clock, settings):
 
 def test_paging_goes_on_past_where_counting_stopped(staff, monkeypatch):
     monkeypatch.setattr(finding, "COUNT_AHEAD", 60)
-    first = [prepare(number) for number in range(101)][0]
+    first, *_others = [prepare(number) for number in range(101)]
     assert "Counting stopped" in staff.get(LIST).text
     assert listed(staff, p=3) == [first]
 

@@ -39,8 +39,8 @@ _COLUMNS = {
     "description": _("Description"),
     "idempotency_key": _("Idempotency key"),
     "created_at": _("Created"),
-    "completed_at": _("Completed"),
-    "refunded_at": _("Refunded"),
+    "completed_at": _("Paid at"),
+    "refunded_at": _("Refunded at"),
 }
 
 

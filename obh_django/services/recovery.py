@@ -88,6 +88,7 @@ class _Pass:
         self.tally = Tally()
         self.failures_in_a_row = 0
         self.halted = False
+        self.resume_at: datetime | None = None
 
     def deliver_signals(self) -> None:
         def lease(entry: HistoryEntry) -> bool:
@@ -119,6 +120,9 @@ class _Pass:
                 # One call waits behind each running one, so no thread idles while answers are recorded.
                 finish_calls(leaving=2 * workers - 1)
             finish_calls(leaving=0)
+        if self.resume_at:
+            # Retry-After is written to the rows, so that later passes and other hosts wait too.
+            PaymentAttempt.current().filter(check_at__lt=self.resume_at).update(check_at=self.resume_at)
 
     def _take(self, due: QuerySet[Row], lease: Callable[[Row], bool]) -> Iterator[Row]:
         # A lease moves its row out of `due`, so the first batch is always the next one.
@@ -199,9 +203,7 @@ class _Pass:
         ):
             self._abandon_if_old(attempt, error, cause)
         if error.retry_after:
-            # Written to the rows, so that later passes and other hosts wait too.
-            resume_at = now + min(timedelta(seconds=error.retry_after), schedule.LONGEST_DELAY)
-            PaymentAttempt.current().filter(check_at__lt=resume_at).update(check_at=resume_at)
+            self.resume_at = now + min(timedelta(seconds=error.retry_after), schedule.LONGEST_DELAY)
 
     def _abandon_if_old(self, attempt: PaymentAttempt, answer: Answer, cause: Cause) -> None:
         if timezone.now() >= schedule.give_up_at(attempt):
