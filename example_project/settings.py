@@ -24,7 +24,7 @@ if "sqlite" in DATABASES["default"]["ENGINE"]:
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "redis://127.0.0.1:6379")
 CELERY_BEAT_SCHEDULE = {
-    "obh": {"task": "obh_django.tasks.retry_pending", "schedule": env.float("BEAT_SECONDS", 30)},
+    "obh": {"task": "obh_django.tasks.retry_pending", "schedule": 30},
 }
 
 INSTALLED_APPS = [

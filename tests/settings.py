@@ -23,6 +23,9 @@ for alias, name in json.loads(env.str("TEST_DATABASE_NAMES", "{}")).items():
     DATABASES[alias]["NAME"] = name
 DATABASE_ROUTERS = ["tests.orders.routers.StaleReplicaRouter"] if len(aliases) > 1 else []
 
+CELERY_BROKER_URL = env.str("REDIS_URL", "")
+CELERY_BEAT_SCHEDULE = {"obh": {"task": "obh_django.tasks.retry_pending", "schedule": 0.2}}
+
 SECRET_KEY = "tests"
 USE_TZ = env.bool("TEST_USE_TZ", True)
 TIME_ZONE = "Asia/Tehran"

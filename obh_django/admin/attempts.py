@@ -45,7 +45,7 @@ def _as_action(operation: Operation) -> Any:
 
 
 class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    list_display = ["attempt_key", "order_link", "number", "badge", "money", "gateway", "environment", "age"]
+    list_display = ["attempt_number", "order_link", "badge", "money", "gateway", "environment", "age"]
     list_filter = [finding.ReviewFilter, "status", finding.GatewayFilter, "environment", finding.DateFilter]
     list_per_page = 50
     ordering = ["-id"]
@@ -110,9 +110,9 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     # Columns
 
-    @admin.display(description=_("idempotency key"))
-    def attempt_key(self, attempt: PaymentAttempt) -> str:
-        return format_html('<bdi dir="ltr">{}</bdi>', attempt.idempotency_key)
+    @admin.display(description=_("attempt"))
+    def attempt_number(self, attempt: PaymentAttempt) -> str:
+        return f"{gettext('Attempt')}\N{NO-BREAK SPACE}{attempt.number}"
 
     @admin.display(description=_("order"), ordering="order_id")
     def order_link(self, attempt: PaymentAttempt) -> str:

@@ -125,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = rules.read_request(key, self.headers.get("Content-Type", ""), self.body, ledger.return_urls)
         if self.fault in ("order_conflict", "idempotency_conflict"):
             earlier_key = key if self.fault == "idempotency_conflict" else f"earlier-{self.request_id}"
-            ledger.create(earlier_key, request | {"metadata": {"made": "elsewhere"}})
+            ledger.create(earlier_key, request | {"description": "An earlier payment"})
         payment, replayed = ledger.create(key, request, bank_fails=self.fault == "provider_error")
         headers = {"Idempotent-Replayed": "true"} if replayed else {}
         self.send_json(
