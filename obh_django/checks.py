@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.urls import LocalePrefixPattern, NoReverseMatch, URLResolver, get_resolver, reverse
 
 from obh_django import conf
@@ -81,6 +81,18 @@ def check_sqlite(**kwargs: Any) -> list[CheckMessage]:
         hint = f'Set DATABASES["{connection.alias}"]["OPTIONS"]["transaction_mode"] to "IMMEDIATE".'
         return [Warning(problem, hint, id="obh_django.W003")]
     return []
+
+
+@register(TAG, deploy=True)
+def check_database(**kwargs: Any) -> list[CheckMessage]:
+    if write_alias() == DEFAULT_DB_ALIAS:
+        return []
+    problem = (
+        f'DATABASE_ROUTERS sends obh_django to "{write_alias()}". If receivers write to another database, '
+        "a crash between the two commits delivers their signal again."
+    )
+    hint = "Keep orders and payments in one database, or make receivers safe to repeat; then silence this."
+    return [Warning(problem, hint, id="obh_django.W006")]
 
 
 @register(TAG, Tags.security, deploy=True)

@@ -8,14 +8,16 @@ from django.utils.cache import add_never_cache_headers
 from obh_django.models import Outcome, PaymentAttempt
 
 
-def outcome_page(request: HttpRequest, attempt: PaymentAttempt, outcome: str | None = None) -> HttpResponse:
-    outcome = outcome or attempt.outcome
-    refresh_url = None
-    if outcome == Outcome.WAITING:
-        # A customer who may have been to the bank is never sent there again: the return view only asks OBH.
-        check_url = f"{reverse('obh:return')}?obh_reference={attempt.reference}"
-        refresh_url = check_url if attempt.reference else attempt.get_absolute_url()
-    return page(request, "outcome", attempt=attempt, outcome=outcome, refresh_url=refresh_url)
+def check_url(attempt: PaymentAttempt) -> str:
+    """A customer who may have been to the bank is never sent there again: the return view only asks OBH."""
+    if attempt.reference is None:
+        return attempt.get_absolute_url()
+    return f"{reverse('obh:return')}?obh_reference={attempt.reference}"
+
+
+def outcome_page(request: HttpRequest, attempt: PaymentAttempt) -> HttpResponse:
+    refresh_url = check_url(attempt) if attempt.outcome == Outcome.WAITING else None
+    return page(request, "outcome", attempt=attempt, outcome=attempt.outcome, refresh_url=refresh_url)
 
 
 def to_bank(request: HttpRequest, attempt: PaymentAttempt) -> HttpResponse:

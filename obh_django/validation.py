@@ -50,7 +50,9 @@ def identify(order: Order) -> OrderIdentity:
     if order._state.adding or order.pk is None:
         raise invalid("order", "must be saved before it is paid")
     options = (order._meta.concrete_model or order)._meta
-    pk = options.pk.value_to_string(order)
+    # Spelt as the database will give it back: a new instance holds whatever was assigned to it.
+    is_composite = isinstance(order.pk, tuple)
+    pk = options.pk.value_to_string(order) if is_composite else str(options.pk.to_python(order.pk))
     if len(pk) > 191:
         raise invalid("order", "has a primary key of over 191 characters; pass its obh_order_id instead")
     return OrderIdentity(id=_order_id(getattr(order, "obh_order_id", pk)), model=options.label_lower, pk=pk)

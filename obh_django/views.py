@@ -69,12 +69,15 @@ def customer_return(request: HttpRequest) -> HttpResponse:
     if attempt is None:
         return pages.page(request, "not_found", status=404 if reference else 400)
     answered = prompts.handle_return(attempt)
-    # An abandoned attempt may just have been paid, and "not paid" would invite a second payment.
-    outcome = Outcome.WAITING if attempt.status == Status.ABANDONED and not answered else attempt.outcome
+    # The bank may still confirm a customer who has just come from it, and "not paid" would invite a second payment.
+    from_the_bank = request.GET.get("status") in ("pending", "completed")
+    if attempt.status == Status.ABANDONED and (not answered or (from_the_bank and attempt.is_watched)):
+        context = {"attempt": attempt, "outcome": Outcome.WAITING, "refresh_url": request.get_full_path()}
+        return pages.page(request, "outcome", status=200, **context)
     destinations: dict[str, str] = {Outcome.PAID: attempt.success_url, Outcome.UNPAID: attempt.failure_url}
-    if url := destinations.get(outcome):
+    if url := destinations.get(attempt.outcome):
         return HttpResponseRedirect(url)
-    return pages.outcome_page(request, attempt, outcome)
+    return pages.outcome_page(request, attempt)
 
 
 @public

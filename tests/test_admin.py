@@ -101,6 +101,13 @@ def test_search_finds_what_a_customer_can_quote(obh, staff):
     assert listed(staff, q="\u200e") == listed(staff, q="%") == []
 
 
+def test_search_finds_unlinked_money(obh, staff):
+    attempt = conflict(obh)
+    reference = pay_unseen(obh, attempt)
+    obh.send_webhook(attempt)
+    assert listed(staff, q=reference) == [attempt]
+
+
 def test_filters(obh, staff, clock, settings):
     old = conflict(obh, "1")
     clock.advance(days=3)
@@ -116,6 +123,7 @@ def test_filters(obh, staff, clock, settings):
     assert listed(staff, gateway="mellat") == listed(staff, environment__exact="live") == [new]
     assert listed(staff, **{"from": day, "to": "2999-01-01"}) == [new]
     assert staff.get(f"{LIST}export/", {"from": "soon"}).status_code == 400
+    assert staff.get(LIST, {"status__exact": "\0"}).status_code == 400
 
 
 def test_paging_goes_on_past_where_counting_stopped(staff, monkeypatch):

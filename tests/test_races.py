@@ -1,5 +1,6 @@
 """Threads with their own connections. CI runs these on PostgreSQL and MariaDB too."""
 
+import random
 from functools import partial
 
 import pytest
@@ -136,3 +137,23 @@ def test_a_stuck_signal_is_delivered_at_most_once_whoever_races_it(obh, rival):
         assert heard().count("completed 1") - before == delivered.count()
         assert delivered.count() in ((0, 1) if rival == "refund" else (1,))
         assert not fresh(attempt).needs_review
+
+
+def test_no_mixture_of_rivals_deadlocks(obh):
+    chance = random.Random(1)
+    for order in range(20):
+        first, second = services.close_attempt(start(order)), start(order)
+        obh.pay(first, come_back=False)
+        deeds = (
+            services.sync_payment,
+            services.close_attempt,
+            services.accept_payment,
+            services.mark_refunded,
+        )
+        rivals = [partial(deed, attempt) for deed in deeds for attempt in (first, second)]
+        rivals += [
+            partial(start, order, amount=70_000, replace=True),
+            *[partial(services.retry_pending, order=order)] * 2,
+        ]
+        for result in race(*chance.sample(rivals, 7)):
+            assert isinstance(result, CheckoutError) or not isinstance(result, Exception)

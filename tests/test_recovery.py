@@ -13,7 +13,7 @@ from obh_django import services
 from obh_django.management.commands import retry_pending as command
 from obh_django.services import recovery, retry_pending
 from obh_django.services.prompts import handle_poll
-from obh_django.services.sync import check_by
+from obh_django.services.scheduling import check_by
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, commits, conflict, fresh, heard, prepare, raising, receiving, start
 
@@ -137,7 +137,7 @@ def test_an_outage_ends_the_pass_early_and_loses_nothing(obh, due, clock):
     due(80)
     obh.go_down()
     tally = retry_pending()
-    assert 24 <= len(obh.calls) < 36
+    assert 16 <= len(obh.calls) < 36
     assert (tally.exit_status, tally.backlog, tally.oldest_age > 15) == (1, 80, True)
     obh.come_up()
     clock.advance(minutes=1)
@@ -237,3 +237,37 @@ def test_the_loop_outlives_a_database_error(due, monkeypatch):
     monkeypatch.setattr(command, "LOOP_SECONDS", 0)
     monkeypatch.setattr(services, "retry_pending", make_pass)
     assert (run("--loop")[0], attempts().get().status) == (0, "pending")
+
+
+def test_a_row_that_a_proxy_refuses_goes_to_the_back_of_the_line(obh, due):
+    due(3)
+    obh.inject("inactive")
+    retry_pending(workers=1)
+    retry_pending(workers=1)
+    assert [call.target for call in obh.calls].index("order-0-attempt-1", 1) == 3
+
+
+def test_failing_resends_do_not_delay_reads(obh, due, clock):
+    due(60)
+    obh.pay(start("paid"), come_back=False)
+    clock.advance(minutes=1)
+    obh.inject("outage", times=None, on="create")
+    assert retry_pending().completed == 1
+
+
+def test_an_answer_that_stays_unreadable_is_asked_for_ever_less_often(obh, clock):
+    attempt = services.close_attempt(start())
+    obh.inject("unknown_status", times=None)
+    for _ in range(70):
+        clock.moment = fresh(attempt).check_at
+        clock.advance(minutes=1)
+        assert retry_pending().backlog == 1
+    assert timedelta(minutes=30) < fresh(attempt).check_at - timezone.now() < timedelta(hours=1)
+
+
+def test_polling_does_not_keep_an_unanswered_attempt_open_for_ever(obh, clock):
+    attempt = prepare()
+    obh.go_down()
+    clock.advance(minutes=31)
+    handle_poll(attempt)
+    assert retry_pending().abandoned == 1

@@ -114,7 +114,9 @@ def test_sqlite_with_atomic_requests(atomic_requests, monkeypatch):
 
 def test_deployment_checks(settings):
     settings.OBH_SIMULATOR = True
-    assert sorted(problems(include_deployment_checks=True)) == ["W004", "W005"]
+    assert sorted(problems(include_deployment_checks=True)) == ["W004", "W005"] + ["W006"] * (
+        write_alias() != "default"
+    )
 
 
 @pytest.mark.django_db(transaction=True, databases="__all__")

@@ -147,3 +147,15 @@ def test_the_prefix_goes_to_obh_but_not_into_order_id(settings):
     settings.OBH_ORDER_PREFIX = ""
     with pytest.raises(InvalidPayment, match="OBH_ORDER_PREFIX"):
         prepare("a1")
+
+
+@pytest.mark.parametrize("pk", [uuid.UUID(int=171).hex, str(uuid.UUID(int=171)).upper()])
+def test_an_order_has_one_id_however_its_primary_key_was_spelt(pk):
+    assert prepare(UUIDOrder.objects.create(pk=pk)) == prepare(UUIDOrder.objects.get())
+
+
+def test_an_attempt_opened_under_a_bare_id_takes_on_the_first_instance(order):
+    prepare(order.pk)
+    assert prepare(order).order == order
+    with pytest.raises(InvalidPayment, match="obh_order_id"):
+        prepare(TextOrder.objects.create(pk=str(order.pk)))

@@ -5,6 +5,7 @@ import pytest
 from django.test import Client
 
 from obh_django import services
+from obh_django.exceptions import NeedsReview
 from obh_django.signals import payment_completed
 from obh_django.testing.ledger import WEBHOOK_SECRET
 from tests.helpers import (
@@ -252,3 +253,27 @@ def test_either_secret_works_while_rotating(obh, settings):
 )
 def test_signed_webhooks_that_are_not_payments(obh, body, status):
     assert post_webhook(body, obh.server.ledger.sign(body)).status_code == status
+
+
+@commits
+@pytest.mark.parametrize("atomic", [False, True])
+def test_checkout_does_not_thank_for_money_that_a_receiver_objects_to(obh, order, client, request, atomic):
+    if atomic:
+        request.getfixturevalue("atomic_requests")
+    obh.pay(start(order, success_url="/thanks/"), come_back=False)
+    with receiving(payment_completed, raising(NeedsReview("The cart changed."))):
+        assert "under review" in client.post(f"/pay/{order.pk}/", follow=True).text
+
+
+def test_an_abandoned_attempt_says_unpaid_unless_the_customer_has_just_been_to_the_bank(client):
+    attempt = services.close_attempt(start(failure_url="/cart/"))
+    assert "Still checking" in come_back(attempt).text
+    assert client.get("/obh/return/", {"obh_reference": attempt.reference}).url == "/cart/"
+
+
+def test_reported_money_that_obh_then_cannot_find_is_logged_as_an_error(obh, caplog):
+    attempt = obh.pay(services.close_attempt(start()), come_back=False)
+    webhook = obh.server.ledger.webhook(attempt.reference)
+    obh.server.ledger.payments.clear()
+    post_webhook(*webhook)
+    assert (caplog.records[-1].levelname, caplog.records[-1].reference) == ("ERROR", attempt.reference)

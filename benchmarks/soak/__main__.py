@@ -32,8 +32,8 @@ class Site:
     """Gunicorn with four workers, and two retry-pending loops."""
 
     def __init__(self, port: int) -> None:
-        gunicorn = f"-m gunicorn example_project.wsgi -b 127.0.0.1:{port} -w 4 --threads 4 --preload --log-level critical"
-        self.master = subprocess.Popen([sys.executable, *gunicorn.split()])
+        gunicorn = f"-m gunicorn example_project.wsgi -b 127.0.0.1:{port} -w 4 --threads 4 --preload"
+        self.master = subprocess.Popen([sys.executable, *gunicorn.split(), "--log-level=critical"])
         self.loops = [self.start_loop(), self.start_loop()]
         self.kills: Counter[str] = Counter()
 

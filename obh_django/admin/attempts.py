@@ -84,6 +84,9 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     ) -> tuple[Attempts, bool]:
         return queryset.filter(finding.search(search_term)) if search_term.strip() else queryset, False
 
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
+        return "\0" not in value and super().lookup_allowed(lookup, value, request)
+
     def get_paginator(
         self, request: HttpRequest, queryset: Attempts, per_page: int, *args: Any, **kwargs: Any
     ) -> Any:

@@ -39,7 +39,7 @@ def search(term: str) -> Q:
     )
     found = Q(*[(f"{column}__in", values) for column in columns], _connector=Q.OR)
     if reference := validation.parse_reference(text):
-        found |= Q(reference=reference)
+        found |= Q(reference=reference) | Q(needs_review=Value(True), offered_reference=reference)
     if mobile := validation.parse_mobile(text.lstrip("'")):
         found |= Q(customer_mobile=mobile)
     return found

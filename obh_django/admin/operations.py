@@ -22,7 +22,8 @@ from obh_django.logs import log
 from obh_django.models import PaymentAttempt, Route
 from obh_django.services import reconciliation
 from obh_django.services.delivery import deliver, delivering, undelivered
-from obh_django.services.sync import ASKABLE, sync
+from obh_django.services.scheduling import ASKABLE
+from obh_django.services.sync import sync
 
 MAX_CHECKED_AT_ONCE = 20
 MAX_DECIDED_AT_ONCE = 100

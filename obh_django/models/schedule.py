@@ -45,5 +45,13 @@ def next_read(attempt: PaymentAttempt) -> datetime | None:
     return None
 
 
+def next_try(attempt: PaymentAttempt) -> datetime:
+    """After a call that got no answer. It backs off only once no customer can be waiting."""
+    now = timezone.now()
+    if attempt.unanswered_since is None or now < give_up_at(attempt):
+        return now + SOON
+    return now + min(max((now - attempt.unanswered_since) / 10, SOON), LONGEST_DELAY)
+
+
 def next_delivery(failures: int) -> datetime:
     return timezone.now() + min(SOON * (1 << min(failures - 1, 10)), LONGEST_DELAY)

@@ -155,6 +155,11 @@ def _attempts_of(identity: OrderIdentity) -> list[PaymentAttempt]:
         ):
             problem = f"{identity.id!r} already belongs to {other.order_model} {other.order_pk}"
             raise validation.invalid("obh_order_id", f"{problem}. Give each payable model ids of its own")
+    if identity.model and (unclaimed := [other.pk for other in attempts if not other.order_model]):
+        # They were opened under the bare id, and receivers should now get the instance.
+        rows = PaymentAttempt.current().filter(pk__in=unclaimed, order_model=None)
+        if rows.update(order_model=identity.model, order_pk=identity.pk):
+            return _attempts_of(identity)
     return attempts
 
 

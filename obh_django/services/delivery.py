@@ -25,6 +25,7 @@ from obh_django.models import (
     Status,
     schedule,
 )
+from obh_django.services.scheduling import unindexed
 from obh_django.services.transactions import after_commit, write_alias
 from obh_django.text import one_line
 
@@ -47,6 +48,11 @@ def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Cause
 
 def undelivered() -> QuerySet[HistoryEntry]:
     return HistoryEntry.current().filter(deliver_at__isnull=False)
+
+
+def still_waiting(*ids: int) -> QuerySet[Any]:
+    """These entries, if they are undelivered, for an UPDATE. `due` is their `deliver_at`."""
+    return HistoryEntry.current().alias(due=unindexed("deliver_at")).filter(pk__in=ids, due__isnull=False)
 
 
 def deliver(entries: list[HistoryEntry]) -> list[bool]:
@@ -80,7 +86,7 @@ def _try_delivery(entry: HistoryEntry, cause: Cause) -> bool | None:
     # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
     get_resolver().url_patterns  # noqa: B018
     # Not by id alone: SQLite reuses the id of a row that was rolled back.
-    row = undelivered().filter(pk=entry.pk, attempt_id=entry.attempt_id, signal=entry.signal)
+    row = still_waiting(entry.pk).filter(attempt_id=entry.attempt_id, signal=entry.signal)
     try:
         with transaction.atomic(using=row.db):
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.

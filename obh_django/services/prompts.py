@@ -10,10 +10,12 @@ from django.utils import timezone
 
 from obh_django.client import Patience
 from obh_django.client.values import Notice
+from obh_django.exceptions import CheckoutError
 from obh_django.logs import log
 from obh_django.models import Action, Cause, HistoryEntry, PaymentAttempt, Route, Status, schedule
 from obh_django.services.delivery import delivering
-from obh_django.services.sync import NO_ANSWER, check_by, reschedule, sync
+from obh_django.services.scheduling import check_by, reschedule
+from obh_django.services.sync import NO_ANSWER, sync
 
 POLL_INTERVAL = timedelta(seconds=2)
 
@@ -54,7 +56,10 @@ def handle_webhook(notice: Notice) -> None:
         ):
             check_by(attempt, timezone.now())
             version = attempt.version
-            sync(attempt, cause, Patience.brief())
+            answer = sync(attempt, cause, Patience.brief())
+            if notice.completed and isinstance(answer, CheckoutError):
+                message = f"OBH reports a completed payment, but answers {answer.code} when asked"
+                log(logging.ERROR, message, attempt, reference=notice.reference, request_id=answer.request_id)
             if attempt.version == version:
                 reschedule(attempt, schedule.next_read(attempt), unanswered_since=None)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from django.db import IntegrityError, transaction
-from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -17,14 +16,13 @@ from obh_django.models import (
     Announcement,
     Answer,
     Cause,
-    HistoryEntry,
     PaymentAttempt,
     Reason,
     Route,
     Status,
 )
 from obh_django.models.states import PAYMENT_REASONS
-from obh_django.services.delivery import FAILURES_BEFORE_REVIEW, delivering, undelivered
+from obh_django.services.delivery import FAILURES_BEFORE_REVIEW, delivering, still_waiting, undelivered
 from obh_django.services.sync import NO_ANSWER, ask, record_payment
 from obh_django.services.transactions import write_alias
 
@@ -56,7 +54,7 @@ def why_not_accept(attempt: PaymentAttempt) -> str | None:
     if not attempt.pays_order:
         is_paid = PaymentAttempt.current().filter(order_id=attempt.order_id).paid().exists()
         return _("Another attempt already pays this order.") if is_paid else None
-    is_stuck = attempt.needs_review and _unsent_completion(attempt).exists()
+    is_stuck = attempt.needs_review and _unsent_completions(attempt)
     if Reason.OBJECTION not in attempt.review_reasons and not is_stuck:
         return _("This payment already pays its order.")
     return None
@@ -129,11 +127,12 @@ def accept_payment(
     attempt = _load(attempt, why_not_accept, version)
 
     def accept(cause: Cause) -> None:
+        unsent, settled = still_waiting(*_unsent_completions(attempt)), _settled_reasons(attempt)
         with transaction.atomic(using=write_alias()):
-            dropped = _unsent_completion(attempt).update(deliver_at=None)
+            dropped = unsent.update(deliver_at=None)
             if attempt.pays_order and Reason.OBJECTION not in attempt.review_reasons and not dropped:
                 raise ReconciliationError(_("This payment already pays its order."), attempt=attempt)
-            attempt.change(cause, Action.ACCEPTED, clear=_settled_reasons(attempt), pays_order=True)
+            attempt.change(cause, Action.ACCEPTED, clear=settled, pays_order=True)
 
     conflict = _("Another attempt already pays this order.")
     return _decide(attempt, accept, why_not_accept, user, note, version, conflict)
@@ -146,9 +145,9 @@ def mark_refunded(
     attempt = _load(attempt, why_not_refund, version)
 
     def refund(cause: Cause) -> None:
+        unsent, settled = still_waiting(*_unsent_completions(attempt)), _settled_reasons(attempt)
         with transaction.atomic(using=write_alias()):
-            _unsent_completion(attempt).update(deliver_at=None)
-            settled = _settled_reasons(attempt)
+            unsent.update(deliver_at=None)
             attempt.change(cause, Action.REFUNDED, clear=settled, pays_order=None, refunded_at=timezone.now())
 
     return _decide(attempt, refund, why_not_refund, user, note, version)
@@ -205,10 +204,11 @@ def _decide(
     return attempt
 
 
-def _unsent_completion(attempt: PaymentAttempt) -> QuerySet[HistoryEntry]:
-    return undelivered().filter(attempt=attempt, signal=Announcement.COMPLETED)
+def _unsent_completions(attempt: PaymentAttempt) -> list[int]:
+    return [entry.pk for entry in undelivered().filter(attempt=attempt, signal=Announcement.COMPLETED)]
 
 
 def _settled_reasons(attempt: PaymentAttempt) -> frozenset[Reason]:
-    still_failing = undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW).exists()
+    failing = undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW)
+    still_failing = failing.exclude(signal=Announcement.COMPLETED).exists()
     return PAYMENT_REASONS if still_failing else PAYMENT_REASONS | {Reason.RECEIVER_FAILED}

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -10,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import Self, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.utils import timezone
 
 from obh_django.client import Patience
@@ -18,15 +19,17 @@ from obh_django.exceptions import OutcomeUnknown, ServiceRefused
 from obh_django.logs import log
 from obh_django.models import Answer, Cause, HistoryEntry, LostRace, PaymentAttempt, Route, Status, schedule
 from obh_django.services import backlog
-from obh_django.services.delivery import deliver, undelivered
-from obh_django.services.sync import ask, record, reschedule
+from obh_django.services.delivery import deliver, still_waiting
+from obh_django.services.scheduling import pause_until, reschedule
+from obh_django.services.sync import NO_ANSWER, ask, record
 from obh_django.services.transactions import refuse_in_transaction
 from obh_django.validation import Order
 
 Row = TypeVar("Row", bound=Model)
 
 BATCH_SIZE = 100
-FAILURES_IN_AN_OUTAGE = 24
+#: Counted apart for reads and resends, since OBH can fail at one while it serves the other.
+FAILURES_IN_AN_OUTAGE = 16
 #: One try, short enough that waiting for a thread and then calling both fit in the lease.
 PATIENCE = Patience(tries=1, seconds=schedule.LEASE.total_seconds() / 3)
 
@@ -86,49 +89,45 @@ class _Pass:
         self.order, self.allowance, self.stop, self.progress = order, limit, stop, progress
         self.started_at = timezone.now()
         self.tally = Tally()
-        self.failures_in_a_row = 0
-        self.halted = False
+        self.failures_in_a_row: Counter[str] = Counter()
+        self.halted: set[str] = set()
         self.resume_at: datetime | None = None
 
     def deliver_signals(self) -> None:
         def lease(entry: HistoryEntry) -> bool:
-            unmoved = undelivered().filter(pk=entry.pk, deliver_at=entry.deliver_at)
+            unmoved = still_waiting(entry.pk).filter(due=entry.deliver_at)
             return bool(unmoved.update(deliver_at=timezone.now() + schedule.LEASE))
 
-        for entry in self._take(backlog.due_signals(self.started_at, self.order), lease):
+        for entry in self._take("signal", backlog.due_signals(self.started_at, self.order), lease):
             self._deliver([entry])
 
     def ask_obh(self, workers: int) -> None:
-        was_due: dict[int, datetime | None] = {}
-        calls: dict[Future[Answer | None], PaymentAttempt] = {}
-
         def lease(attempt: PaymentAttempt) -> bool:
-            due = attempt.check_at
-            if leased := reschedule(attempt, timezone.now() + schedule.LEASE):
-                was_due[attempt.pk] = due
-            return leased
+            return reschedule(attempt, timezone.now() + schedule.LEASE)
 
         def finish_calls(*, leaving: int) -> None:
             while len(calls) > leaving:
                 for call in wait(calls, return_when=FIRST_COMPLETED).done:
-                    attempt = calls.pop(call)
-                    self._finish(attempt, call, was_due.pop(attempt.pk, None))
+                    self._finish(calls.pop(call), call)
 
+        calls: dict[Future[Answer | None], PaymentAttempt] = {}
+        due, started = backlog.due_attempts(self.started_at, self.order), Q(status=Status.STARTED)
+        # Reads come first, because a late one can lose a payment at the bank.
         with ThreadPoolExecutor(workers) as pool:
-            for attempt in self._take(backlog.due_attempts(self.started_at, self.order), lease):
-                calls[pool.submit(self._call, attempt)] = attempt
-                # One call waits behind each running one, so no thread idles while answers are recorded.
-                finish_calls(leaving=2 * workers - 1)
+            for kind, attempts in (("read", due.exclude(started)), ("resend", due.filter(started))):
+                for attempt in self._take(kind, attempts, lease):
+                    calls[pool.submit(self._call, kind, attempt)] = attempt
+                    # One call waits behind each running one, so no thread idles while answers are recorded.
+                    finish_calls(leaving=2 * workers - 1)
             finish_calls(leaving=0)
         if self.resume_at:
-            # Retry-After is written to the rows, so that later passes and other hosts wait too.
-            PaymentAttempt.current().filter(check_at__lt=self.resume_at).update(check_at=self.resume_at)
+            pause_until(self.resume_at)
 
-    def _take(self, due: QuerySet[Row], lease: Callable[[Row], bool]) -> Iterator[Row]:
+    def _take(self, kind: str, due: QuerySet[Row], lease: Callable[[Row], bool]) -> Iterator[Row]:
         # A lease moves its row out of `due`, so the first batch is always the next one.
         while batch := list(due[:BATCH_SIZE]):
             for row in batch:
-                if self.halted or self.stop.is_set() or self.allowance == 0:
+                if kind in self.halted or self.stop.is_set() or self.allowance == 0:
                     self.tally.ended_early = True
                     return
                 if lease(row):
@@ -137,39 +136,37 @@ class _Pass:
             if self.order is not None:
                 return
 
-    def _call(self, attempt: PaymentAttempt) -> Answer | None:
+    def _call(self, kind: str, attempt: PaymentAttempt) -> Answer | None:
         """Runs in a thread, and halts the pass there, before the calls queued behind it are made."""
-        if self.halted or self.stop.is_set():
+        if kind in self.halted or self.stop.is_set():
             return None
         try:
             answer = ask(attempt, PATIENCE)
-        except OutcomeUnknown as error:
-            self.failures_in_a_row += 1
-            if error.retry_after or self.failures_in_a_row >= FAILURES_IN_AN_OUTAGE:
-                self.halted = True
+        except (*NO_ANSWER, ImproperlyConfigured) as error:
+            self.failures_in_a_row[kind] += 1
+            if not isinstance(error, OutcomeUnknown) or error.retry_after:
+                self.halted.update(("read", "resend"))
+            elif self.failures_in_a_row[kind] >= FAILURES_IN_AN_OUTAGE:
+                self.halted.add(kind)
             raise
-        except (ServiceRefused, ImproperlyConfigured):
-            self.halted = True
-            raise
-        self.failures_in_a_row = 0
+        self.failures_in_a_row[kind] = 0
         return answer
 
-    def _finish(self, attempt: PaymentAttempt, call: Future[Answer | None], was_due: datetime | None) -> None:
-        cause = Cause(route=Route.RETRY)
+    def _finish(self, attempt: PaymentAttempt, call: Future[Answer | None]) -> None:
+        cause, now = Cause(route=Route.RETRY), timezone.now()
         try:
-            try:
-                answer = call.result()
-            except OutcomeUnknown as error:
-                self._unanswered(attempt, error, was_due, cause)
-            except (ServiceRefused, ImproperlyConfigured) as error:
+            error = call.exception()
+            if isinstance(error, OutcomeUnknown):
+                self._unanswered(attempt, error, cause)
+            elif isinstance(error, ServiceRefused | ImproperlyConfigured):
                 self.tally.refused = str(error)
-                reschedule(attempt, was_due)
+                # Still due, but last in line: a proxy may refuse only this row.
+                reschedule(attempt, now, unanswered_since=attempt.unanswered_since or now)
+            elif (answer := call.result()) is None:
+                self.tally.ended_early = True
+                reschedule(attempt, self.started_at)
             else:
-                if answer is None:
-                    self.tally.ended_early = True
-                    reschedule(attempt, was_due)
-                else:
-                    self._answered(attempt, answer, cause)
+                self._answered(attempt, answer, cause)
         except Exception:
             # One bad row must not block the rest. Its lease runs out, and it is tried again.
             self.tally.errors += 1
@@ -191,16 +188,13 @@ class _Pass:
         if is_fresh and attempt.status == Status.PENDING:
             self._abandon_if_old(attempt, answer, cause)
 
-    def _unanswered(
-        self, attempt: PaymentAttempt, error: OutcomeUnknown, was_due: datetime | None, cause: Cause
-    ) -> None:
+    def _unanswered(self, attempt: PaymentAttempt, error: OutcomeUnknown, cause: Cause) -> None:
         self.tally.unanswered += 1
         now = timezone.now()
-        since = attempt.unanswered_since or min(was_due or now, now)
-        if (
-            reschedule(attempt, now + schedule.SOON, unanswered_since=since)
-            and attempt.status == Status.STARTED
-        ):
+        is_ours = reschedule(
+            attempt, schedule.next_try(attempt), unanswered_since=attempt.unanswered_since or now
+        )
+        if is_ours and attempt.status == Status.STARTED:
             self._abandon_if_old(attempt, error, cause)
         if error.retry_after:
             self.resume_at = now + min(timedelta(seconds=error.retry_after), schedule.LONGEST_DELAY)

@@ -1,12 +1,10 @@
 """Asks OBH about an attempt, and records the answer."""
 
 import logging
-from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from django.db import IntegrityError
-from django.db.models import Q
 from django.utils import timezone
 
 from obh_django import client, conf
@@ -20,15 +18,14 @@ from obh_django.exceptions import (
     ServiceRefused,
 )
 from obh_django.logs import log
-from obh_django.models import Action, Answer, Cause, PaymentAttempt, Reason, Route, Status, schedule
+from obh_django.models import Action, Answer, Cause, PaymentAttempt, Reason, Route, Status
 from obh_django.models.states import PAYMENT_REASONS, TRANSITIONS
 from obh_django.services.delivery import delivering
+from obh_django.services.scheduling import keep_workers_away
 from obh_django.services.transactions import refuse_in_transaction
 
 #: OBH said nothing about the payment, so the attempt keeps its status.
 NO_ANSWER = (OutcomeUnknown, ServiceRefused)
-#: `PaymentAttempt.can_be_synced`, as a filter.
-ASKABLE = Q(status=Status.STARTED) | Q(status__in=list(TRANSITIONS), reference__isnull=False)
 
 _CONFLICTS: dict[str | None, Reason] = {
     "IDEMPOTENCY_CONFLICT": Reason.IDEMPOTENCY_CONFLICT,
@@ -41,7 +38,9 @@ def sync_payment(attempt: PaymentAttempt) -> PaymentAttempt:
     """Resend a started attempt, or read an unfinished one, and record what OBH says."""
     attempt = PaymentAttempt.current().get(pk=attempt.pk)
     with delivering(Route.SYNC) as cause:
-        sync(attempt, cause, Patience.full())
+        version = attempt.version
+        if sync(attempt, cause, Patience.full()) and attempt.version == version:
+            attempt.reload()  # Someone else may have settled it during the call.
     return attempt
 
 
@@ -51,7 +50,7 @@ def sync(attempt: PaymentAttempt, cause: Cause, patience: Patience) -> Answer | 
     if attempt.status == Status.STARTED:
         refuse_in_transaction("sync_payment")
         if cause.route != Route.WEBHOOK:  # That one must stay due.
-            _keep_workers_away(attempt, patience)
+            keep_workers_away(attempt, patience.seconds)
     answer = ask(attempt, patience)
     record(attempt, answer, cause)
     return answer
@@ -159,26 +158,3 @@ def _record_refusal(attempt: PaymentAttempt, error: CheckoutError, cause: Cause,
     elif isinstance(error, PaymentConflict):
         flag = {_CONFLICTS.get(error.code, Reason.OTHER_CONFLICT): error.code or ""}
         attempt.change(cause, answer=error, flag=flag, status=Status.CONFLICT)
-
-
-def reschedule(attempt: PaymentAttempt, when: datetime | None, **fields: Any) -> bool:
-    """Move the next check, unless a webhook, a rival or a change of state has moved it since it was read."""
-    unmoved = PaymentAttempt.current().filter(
-        pk=attempt.pk, version=attempt.version, check_at=attempt.check_at
-    )
-    if not unmoved.update(check_at=when, **fields):
-        return False
-    attempt.__dict__.update(check_at=when, **fields)
-    return True
-
-
-def check_by(attempt: PaymentAttempt, when: datetime) -> None:
-    """Have `retry-pending` ask about the attempt no later than `when`."""
-    later = PaymentAttempt.current().filter(ASKABLE, Q(check_at=None) | Q(check_at__gt=when), pk=attempt.pk)
-    if later.update(check_at=when):
-        attempt.check_at = when
-
-
-def _keep_workers_away(attempt: PaymentAttempt, patience: Patience) -> None:
-    if attempt.check_at is None or attempt.check_at < timezone.now() + timedelta(seconds=patience.seconds):
-        reschedule(attempt, schedule.after_sending(patience.seconds))

@@ -1,3 +1,5 @@
+"""Each of the app's transactions starts with a write, since SQLite will not wait for a lock after a read."""
+
 from collections.abc import Callable
 from functools import partial
 
