@@ -15,7 +15,7 @@ def die(*args, **kwargs):
 def main(step):
     django.setup()
     from obh_django import client, services
-    from obh_django.models import HistoryEntry
+    from obh_django.models import sql
     from obh_django.services import delivery, sync
     from obh_django.signals import payment_completed
 
@@ -24,11 +24,11 @@ def main(step):
             setattr(*steps[step], die)
 
     arm({"before the send": (client, "create_payment"), "after the send": (sync, "record")})
-    arm({"before the checkout's commit": (HistoryEntry, "save")})
+    arm({"before the checkout's commit": (sql, "insert")})
     attempt = services.start_payment("1", amount=50_000, description="Tea")
     requests.post(attempt.checkout_url, {"action": "pay"}, allow_redirects=False, proxies={"http": ""})
 
-    arm({"after the read": (sync, "record"), "before the payment's commit": (HistoryEntry, "save")})
+    arm({"after the read": (sync, "record"), "before the payment's commit": (sql, "insert")})
     arm({"before the delivery": (delivery, "deliver")})
     if step == "inside a receiver":
         payment_completed.connect(die)

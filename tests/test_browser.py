@@ -51,7 +51,8 @@ class Demo:
             return database.execute(sql, values).fetchall()
 
     def signals(self, attempt):
-        sql = "SELECT signal FROM obh_django_historyentry WHERE attempt_id = ? AND delivered_at NOT NULL ORDER BY id"
+        sql = "SELECT signal_name FROM obh_django_historyentry WHERE attempt_id = ? AND delivered_at NOT NULL"
+        sql += " ORDER BY id"
         return [name.removeprefix("payment_") for (name,) in self.rows(sql, attempt)]
 
     def shipments(self, order):

@@ -99,7 +99,9 @@ class Shop(RuleBasedStateMachine):
     def a_message_arrives(self, index, crashes):
         """Any return or webhook may come late, twice or never, and the process may die before its signals."""
         kind, content = pick(self.messages, index) or (None, None)
-        with mock.patch.object(delivery, "deliver", (lambda entries: None) if crashes else delivery.deliver):
+        with mock.patch.object(
+            delivery, "deliver", (lambda entries, just_stored=False: None) if crashes else delivery.deliver
+        ):
             if kind == "return":
                 assert Client().get(content).status_code in (200, 404)
             elif kind == "webhook":

@@ -12,22 +12,14 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.mutation
 
 GUARDS = {
-    "compare-and-set": ("models/attempt.py", "pk=self.pk, version=self.version", "pk=self.pk"),
+    "compare-and-set": ("models/attempt.py", "AND version = %s", "AND version >= %s"),
     "one paying attempt": (
         "migrations/0001_initial.py",
         '("order_id", "pays_order")',
         '("id", "pays_order")',
     ),
-    "signals are stored as due": (
-        "models/attempt.py",
-        "now + schedule.LEASE if signal else None",
-        "now + schedule.LEASE * 9999 if signal else None",
-    ),
-    "the delivered mark": (
-        "services/delivery.py",
-        "if not row.update(deliver_at=None, delivered_at=timezone.now()):",
-        "if row.update(deliver_at=None, delivered_at=timezone.now()) is None:",
-    ),
+    "stored signals are retried": ("services/recovery.py", "    run.deliver_signals()\n", ""),
+    "the delivered mark": ("services/delivery.py", " AND COALESCE(deliver_at, NULL) IS NOT NULL", ""),
     "the stored bytes are resent": (
         "services/sync.py",
         "bytes(attempt.request_body)",

@@ -167,10 +167,10 @@ def test_the_number_of_statements_is_pinned(obh, order, client):
         obh.fail(order)
         assert statements(lambda: start(order)) == 5
         attempt = obh.pay(order, come_back=False)
-        assert statements(lambda: services.sync_payment(attempt)) == 6
+        assert statements(lambda: services.sync_payment(attempt)) == 4
 
         assert statements(lambda: client.get(prepare("web").get_absolute_url())) == 5
         attempt = obh.pay("web", come_back=False)
-        assert statements(lambda: client.get(f"/obh/return/?obh_reference={attempt.reference}")) == 6
+        assert statements(lambda: client.get(f"/obh/return/?obh_reference={attempt.reference}")) == 4
     finally:
         payment_completed.connect(hear)

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from queue import Empty, SimpleQueue
@@ -25,27 +25,55 @@ class Response:
     body: bytes = field(repr=False)
 
 
+class _Pool:
+    """Kept connections, and the threads that use them."""
+
+    def __init__(self) -> None:
+        # An adapter, unlike a session, is thread-safe and knows no cookies, redirects or .netrc.
+        self.adapter = HTTPAdapter(pool_maxsize=128)
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, job: Callable[[], None]) -> None:
+        # Not ThreadPoolExecutor: the process would wait at exit for a call that was given up on.
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, daemon=True).start()
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            self._jobs.get()()
+            self._idle.release()
+
+
 @cache
-def _pool(process_id: int) -> HTTPAdapter:
-    # An adapter, unlike a session, is thread-safe and knows no cookies, redirects or .netrc.
-    # There is one for each process, so that a forked worker never writes to its parent's sockets.
-    return HTTPAdapter(pool_maxsize=128)
+def _pool(process_id: int) -> _Pool:
+    """One for each process, so that a forked worker never writes to its parent's sockets."""
+    return _Pool()
+
+
+def _network_options(url: str) -> dict[str, Any]:
+    """The proxy and the CA bundle that the environment asks for."""
+    if url.startswith("http:"):  # Only loopback is plain, and a proxy would get the key in the clear.
+        return {}
+    options = requests.Session().merge_environment_settings(url, {}, None, None, None)
+    return {"proxies": options["proxies"], "verify": options["verify"]}
 
 
 def exchange(
     method: str, path: str, *, body: bytes | None, headers: dict[str, str], seconds: float
 ) -> Response:
-    url, key = conf.base_url() + path, conf.service_key()
+    base_url, key = conf.base_url(), conf.service_key()
+    pool = _pool(os.getpid())
     give_up_at = time.monotonic() + seconds
     results: SimpleQueue[Response | str] = SimpleQueue()
 
     def call() -> Response | str:
         authorized = {**headers, "Accept": "application/json", "Authorization": f"Bearer {key.value}"}
-        request = requests.Request(method, url, headers=authorized, data=body).prepare()
-        options: Any = requests.Session().merge_environment_settings(url, {}, True, None, None)
-        if url.startswith("http:"):  # Only loopback is plain, and a proxy would get the key in the clear.
-            options["proxies"] = {}
-        with _pool(os.getpid()).send(request, timeout=seconds, **options) as response:
+        request = requests.Request(method, base_url + path, headers=authorized, data=body).prepare()
+        with pool.adapter.send(
+            request, timeout=seconds, stream=True, **_network_options(base_url)
+        ) as response:
             content = b""
             for chunk in response.iter_content(1024):
                 content += chunk
@@ -61,7 +89,7 @@ def exchange(
             results.put(type(error).__name__)
 
     # requests times each socket read, so only a thread can bound a dripping answer or a stuck DNS look-up.
-    threading.Thread(target=run, daemon=True).start()
+    pool.submit(run)
     try:
         result = results.get(timeout=seconds)
     except Empty:

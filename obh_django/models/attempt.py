@@ -19,7 +19,7 @@ from obh_django import conf, validation
 from obh_django.client.values import Payment
 from obh_django.exceptions import CheckoutError, OutcomeUnknown
 from obh_django.logs import log
-from obh_django.models import schedule
+from obh_django.models import schedule, sql
 from obh_django.models.history import Cause, HistoryEntry
 from obh_django.models.states import (
     FAILURES,
@@ -68,7 +68,7 @@ class PaymentAttempt(models.Model):
     # A label, not a content type: nothing can cascade from the order, which may be in another database.
     order_model = models.CharField(max_length=191, null=True)  # noqa: DJ001
     order_pk = models.CharField(max_length=191, null=True)  # noqa: DJ001
-    number = models.PositiveIntegerField(_("attempt"))
+    number = models.IntegerField(_("attempt"))
     idempotency_key = models.CharField(_("idempotency key"), max_length=191)
     external_order_id = models.CharField(_("order id at OBH"), max_length=191)
     request_body = models.BinaryField()
@@ -84,7 +84,7 @@ class PaymentAttempt(models.Model):
     created_at = models.DateTimeField(_("created"))
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.STARTED)
-    version = models.PositiveIntegerField(default=0)
+    version = models.IntegerField(default=0)
     # True or null, never false: nulls escape a unique constraint, and MySQL has no conditional one.
     is_open = models.BooleanField(null=True, default=True)
     pays_order = models.BooleanField(null=True, default=None)
@@ -139,7 +139,6 @@ class PaymentAttempt(models.Model):
                 condition=Q(pays_order=None) | Q(pays_order=True, status="completed", refunded_at=None),
                 name="obh_only_money_pays",
             ),
-            models.CheckConstraint(condition=Q(amount__gt=0), name="obh_amount_positive"),
         ]
         indexes = [
             models.Index(fields=["check_at"], name="obh_due"),
@@ -279,12 +278,12 @@ class PaymentAttempt(models.Model):
             signals.append(Announcement.NEEDS_REVIEW)
 
         entries = list(self._entries(cause, action, status, answer, detail, signals))
-        rows = self.current()
-        with transaction.atomic(using=rows.db):
-            if not rows.filter(pk=self.pk, version=self.version).update(**fields):
+        alias = router.db_for_write(PaymentAttempt)
+        with transaction.atomic(using=alias):
+            if not sql.update(PaymentAttempt, fields, "id = %s AND version = %s", self.pk, self.version):
                 raise LostRace
             for entry in entries:
-                entry.save(using=rows.db, force_insert=True)
+                sql.insert(entry)
         self.__dict__.update(fields)
         cause.signals.extend(entry for entry in entries if entry.signal)
 

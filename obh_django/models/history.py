@@ -34,11 +34,12 @@ class HistoryEntry(models.Model):
     request_id = models.CharField(max_length=64, blank=True)
     replayed = models.BooleanField(default=False)
 
-    signal = models.CharField(max_length=32, choices=Announcement, blank=True)
+    # SIGNAL is a reserved word in MySQL.
+    signal = models.CharField(max_length=32, choices=Announcement, blank=True, db_column="signal_name")
     #: Null once the signal is delivered, objected to or dropped.
     deliver_at = models.DateTimeField(null=True)
     delivered_at = models.DateTimeField(null=True)
-    failures = models.PositiveIntegerField(default=0)
+    failures = models.IntegerField(default=0)
     last_error = models.TextField(blank=True)
 
     class Meta:

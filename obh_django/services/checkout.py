@@ -1,13 +1,12 @@
 """Finds or opens an order's current attempt, and sends it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from django.db import IntegrityError, transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from obh_django import client, conf, validation
@@ -21,7 +20,7 @@ from obh_django.exceptions import (
     PaymentConflict,
     PaymentRejected,
 )
-from obh_django.models import Answer, Cause, LostRace, PaymentAttempt, Route, Status, schedule
+from obh_django.models import Answer, Cause, LostRace, PaymentAttempt, Route, Status, schedule, sql
 from obh_django.models.states import FAILURES
 from obh_django.services.delivery import delivering
 from obh_django.services.sync import NO_ANSWER, sync
@@ -140,10 +139,10 @@ def _current_attempt(
 
 
 def _attempts_of(identity: OrderIdentity) -> list[PaymentAttempt]:
-    related = Q(order_id=identity.id)
-    if identity.model:
-        related |= Q(order_model=identity.model, order_pk=identity.pk)
-    attempts = sorted(PaymentAttempt.current().filter(related).order_by(), key=lambda attempt: attempt.number)
+    related = "order_id = %s OR (order_pk = %s AND order_model = %s)"
+    attempts = sql.select(
+        PaymentAttempt, f"{related} ORDER BY number", identity.id, identity.pk, identity.model
+    )
     for other in attempts:
         if other.order_id != identity.id:
             problem = f"is {identity.id!r}, but this order, or one spelt alike, has been {other.order_id!r}"
@@ -185,7 +184,9 @@ def _open_next(
 ) -> PaymentAttempt:
     attempt = _build(identity, details, latest)
     try:
-        with transaction.atomic(using=write_alias()):
+        # A first attempt in autocommit is a single statement, and BEGIN and COMMIT would only slow it.
+        is_alone = latest is None and transaction.get_autocommit(write_alias())
+        with nullcontext() if is_alone else transaction.atomic(using=write_alias()):
             if latest and latest.is_open:
                 latest.change(cause, status=Status.ABANDONED)
             attempt.save(using=write_alias(), force_insert=True)

@@ -1,13 +1,15 @@
 """Delivers stored signals, so that each takes effect once."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, router, transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.urls import get_resolver
 from django.utils import timezone
 
@@ -24,6 +26,7 @@ from obh_django.models import (
     Route,
     Status,
     schedule,
+    sql,
 )
 from obh_django.services.scheduling import unindexed
 from obh_django.services.transactions import after_commit, write_alias
@@ -31,6 +34,8 @@ from obh_django.text import one_line
 
 FAILURES_BEFORE_REVIEW = 5
 _ENDINGS = (Announcement.FAILED, Announcement.ABANDONED)
+#: Counts calls to services, which shows without a query whether a receiver has changed an attempt.
+_decisions = ContextVar("decisions", default=0)
 
 
 @contextmanager
@@ -38,12 +43,13 @@ def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Cause
     """Deliver the signals that the block stores, after it has ended and its changes are committed."""
     actor = "" if user is None else one_line(user.get_username() or "", 255)
     cause = Cause(route=route, actor=actor, note="\n".join(one_line(s, 2000) for s in note.splitlines()))
+    _decisions.set(_decisions.get() + 1)
     try:
         yield cause
     finally:
         if cause.signals:
             aliases = [write_alias(), _shop_alias(cause.signals[0].attempt)]
-            after_commit(aliases, partial(deliver, cause.signals))
+            after_commit(aliases, partial(deliver, cause.signals, just_stored=True))
 
 
 def undelivered() -> QuerySet[HistoryEntry]:
@@ -55,13 +61,16 @@ def still_waiting(*ids: int) -> QuerySet[Any]:
     return HistoryEntry.current().alias(due=unindexed("deliver_at")).filter(pk__in=ids, due__isnull=False)
 
 
-def deliver(entries: list[HistoryEntry]) -> list[bool]:
-    """Try each signal, and any that this leads to. Return whether each try succeeded; never raise."""
+def deliver(entries: list[HistoryEntry], *, just_stored: bool = False) -> list[bool]:
+    """Try each signal, and any that this leads to. Return whether each try succeeded; never raise.
+
+    `just_stored` says that the entries' attempts are as they were committed, and need not be read again.
+    """
     cause = Cause(route=Route.RECEIVER, signals=list(entries))
     results = []
     for entry in cause.signals:
         try:
-            succeeded = _try_delivery(entry, cause)
+            succeeded = _try_delivery(entry, cause, just_stored)
         except Exception:
             log(logging.ERROR, f"Could not deliver {entry.signal}", entry.attempt, exc_info=True)
             succeeded = False
@@ -81,28 +90,37 @@ def review_failures(attempt: PaymentAttempt, cause: Cause) -> None:
         attempt.change(cause, Action.RECOVERED, clear=[Reason.RECEIVER_FAILED])
 
 
-def _try_delivery(entry: HistoryEntry, cause: Cause) -> bool | None:
+def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool | None:
     """Return None if someone else delivered the signal first."""
     # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
     get_resolver().url_patterns  # noqa: B018
-    # Not by id alone: SQLite reuses the id of a row that was rolled back.
-    row = still_waiting(entry.pk).filter(attempt_id=entry.attempt_id, signal=entry.signal)
+    decisions = _decisions.get()
     try:
-        with transaction.atomic(using=row.db):
+        with transaction.atomic(using=write_alias()):
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
-            if not row.update(deliver_at=None, delivered_at=timezone.now()):
+            if not _claim(entry, deliver_at=None, delivered_at=timezone.now()):
                 return None
-            attempt = _fresh(entry, lock=entry.signal in _ENDINGS)
+            # A copy, so that nothing a receiver does to it outlives a rollback.
+            is_current = just_stored and entry.signal == Announcement.COMPLETED
+            attempt = copy.copy(entry.attempt) if is_current else _fresh(entry, lock=entry.signal in _ENDINGS)
             if Reason.RECEIVER_FAILED in attempt.review_reasons:
-                attempt = _fresh(entry, lock=True)
+                attempt, is_current = _fresh(entry, lock=True), False
                 review_failures(attempt, cause)
             _send(entry, attempt)
     except Exception as error:
-        succeeded = _note_failure(entry, row, error, cause)
+        succeeded, is_current = _note_failure(entry, error, cause), False
     else:
         succeeded = True
-    entry.attempt.reload()
+    if not is_current or _decisions.get() != decisions:
+        entry.attempt.reload()
     return succeeded
+
+
+def _claim(entry: HistoryEntry, **changes: object) -> bool:
+    """Change the entry if it is still undelivered."""
+    # Not by id alone: SQLite reuses the id of a row that was rolled back. COALESCE is `unindexed`.
+    condition = "id = %s AND attempt_id = %s AND signal_name = %s AND COALESCE(deliver_at, NULL) IS NOT NULL"
+    return sql.update(HistoryEntry, changes, condition, entry.pk, entry.attempt_id, str(entry.signal))
 
 
 def _send(entry: HistoryEntry, attempt: PaymentAttempt) -> None:
@@ -122,17 +140,18 @@ def _send(entry: HistoryEntry, attempt: PaymentAttempt) -> None:
         log(logging.ERROR, f"An on_commit callback of {entry.signal} failed", attempt, exc_info=True)
 
 
-def _note_failure(entry: HistoryEntry, row: QuerySet[HistoryEntry], error: Exception, cause: Cause) -> bool:
+def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
     """Return whether the signal is done with all the same."""
-    with transaction.atomic(using=row.db):
+    with transaction.atomic(using=write_alias()):
         if isinstance(error, NeedsReview) and entry.signal == Announcement.COMPLETED:
-            if row.update(deliver_at=None):
+            if _claim(entry, deliver_at=None):
                 attempt, reason = _fresh(entry, lock=True), redact(str(error))
                 attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
                 review_failures(attempt, cause)
             return True
-        is_undelivered = row.update(
-            failures=F("failures") + 1,
+        is_undelivered = _claim(
+            entry,
+            failures=entry.failures + 1,
             last_error=redact(f"{type(error).__name__}: {error}"),
             deliver_at=schedule.next_delivery(entry.failures + 1),
         )

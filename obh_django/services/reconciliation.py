@@ -23,7 +23,7 @@ from obh_django.models import (
 )
 from obh_django.models.states import PAYMENT_REASONS
 from obh_django.services.delivery import FAILURES_BEFORE_REVIEW, delivering, still_waiting, undelivered
-from obh_django.services.sync import NO_ANSWER, ask, record_payment
+from obh_django.services.sync import NO_ANSWER, ask, order_is_paid, record_payment
 from obh_django.services.transactions import write_alias
 
 #: Says why a decision does not apply, or returns None if it does.
@@ -52,8 +52,7 @@ def why_not_accept(attempt: PaymentAttempt) -> str | None:
     if obstacle := why_not_refund(attempt):
         return obstacle
     if not attempt.pays_order:
-        is_paid = PaymentAttempt.current().filter(order_id=attempt.order_id).paid().exists()
-        return _("Another attempt already pays this order.") if is_paid else None
+        return _("Another attempt already pays this order.") if order_is_paid(attempt) else None
     is_stuck = attempt.needs_review and _unsent_completions(attempt)
     if Reason.OBJECTION not in attempt.review_reasons and not is_stuck:
         return _("This payment already pays its order.")

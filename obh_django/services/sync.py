@@ -18,7 +18,7 @@ from obh_django.exceptions import (
     ServiceRefused,
 )
 from obh_django.logs import log
-from obh_django.models import Action, Answer, Cause, PaymentAttempt, Reason, Route, Status
+from obh_django.models import Action, Answer, Cause, PaymentAttempt, Reason, Route, Status, sql
 from obh_django.models.states import PAYMENT_REASONS, TRANSITIONS
 from obh_django.services.delivery import delivering
 from obh_django.services.scheduling import keep_workers_away
@@ -36,7 +36,7 @@ _CONFLICTS: dict[str | None, Reason] = {
 
 def sync_payment(attempt: PaymentAttempt) -> PaymentAttempt:
     """Resend a started attempt, or read an unfinished one, and record what OBH says."""
-    attempt = PaymentAttempt.current().get(pk=attempt.pk)
+    [attempt] = sql.select(PaymentAttempt, "id = %s", attempt.pk)
     with delivering(Route.SYNC) as cause:
         version = attempt.version
         if sync(attempt, cause, Patience.full()) and attempt.version == version:
@@ -122,17 +122,20 @@ def _record_money(attempt: PaymentAttempt, payment: Payment, change: partial[Non
         flag[Reason.MISMATCH] = mismatch or "environment: live ≠ test"
     if attempt.status == Status.ABANDONED:
         flag[Reason.LATE] = ""
-    payers = PaymentAttempt.current().filter(order_id=attempt.order_id).paid()
     if not flag:
         try:
             return change(pays_order=True)
         except IntegrityError:  # The database, not a read that could be stale, picks the one that pays.
-            if not payers.exists():
+            if not order_is_paid(attempt):
                 raise
             flag[Reason.DUPLICATE] = ""
-    elif payers.exists():
+    elif order_is_paid(attempt):
         flag[Reason.DUPLICATE] = ""
     change(flag=flag, detail=flag.get(Reason.MISMATCH, ""))
+
+
+def order_is_paid(attempt: PaymentAttempt) -> bool:
+    return PaymentAttempt.current().filter(order_id=attempt.order_id).paid().exists()
 
 
 def _receipt(attempt: PaymentAttempt, payment: Payment) -> dict[str, Any]:
