@@ -95,6 +95,15 @@ class Shop(RuleBasedStateMachine):
         if returns:
             self.a_message_arrives(0, crashes=False)
 
+    @rule(order=orders, staff_accept=st.booleans())
+    def start_over_and_pay_in_both_tabs(self, order, staff_accept):
+        for amount in (50_000, 60_000):
+            self.check_out(order, amount, replace=True)
+        for index in (1, 0):
+            self.finish_at_the_bank(index, "pay", returns=True)
+            if staff_accept:
+                self.staff_decide(0, "accept")
+
     @rule(index=recent, crashes=st.booleans())
     def a_message_arrives(self, index, crashes):
         """Any return or webhook may come late, twice or never, and the process may die before its signals."""
@@ -113,7 +122,6 @@ class Shop(RuleBasedStateMachine):
         if stale.can_be_synced:
             with suppress(*sync.NO_ANSWER):
                 self.slow_answers.append((stale, sync.ask(stale, Patience.brief())))
-        self.slow_answers.extend((entry, None) for entry in delivery.undelivered().select_related("attempt"))
 
     @rule()
     def the_slow_processes_wake(self):
@@ -148,6 +156,8 @@ class Shop(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([5, 130, 901, 1801]), works=st.booleans())
     def time_passes(self, seconds, works):
         self.clock.advance(seconds=seconds)
+        # A slow process has picked up the same signals, and will try them later.
+        self.slow_answers.extend((entry, None) for entry in delivery.undelivered().select_related("attempt"))
         if works:
             assert services.retry_pending(workers=1).errors == 0
 
@@ -155,7 +165,9 @@ class Shop(RuleBasedStateMachine):
     def promises_hold(self):
         rows = list(attempts())
         for holds in (lambda row: row.status in ("started", "pending"), lambda row: row.pays_order):
-            assert max(Counter(row.order_id for row in rows if holds(row)).values(), default=0) <= 1
+            assert max(Counter(row.order_id for row in rows if holds(row)).values(), default=0) <= 1, (
+                "two at once"
+            )
 
         bodies = defaultdict(set)
         for call in self.obh.calls:
@@ -168,7 +180,9 @@ class Shop(RuleBasedStateMachine):
         for row in rows:
             before, self.statuses[row.pk] = self.statuses.get(row.pk), row.status
             assert before not in FINAL or before == row.status, "a final status changed"
-            assert fulfilments[row.order_id, row.number] <= bool(row.pays_order or row.refunded_at)
+            assert fulfilments[row.order_id, row.number] <= bool(row.pays_order or row.refunded_at), (
+                "fulfilled twice"
+            )
             if row.status == "abandoned":
                 self.abandoned.add(row.pk)
             if row.pays_order:
@@ -185,8 +199,7 @@ class Shop(RuleBasedStateMachine):
         self.obh.come_up()
         self.troubles.clear()
         for _ in range(3):
-            self.clock.advance(hours=9)
-            services.retry_pending(workers=1)
+            self.time_passes(9 * 3600, works=True)
         self.the_slow_processes_wake()
         self.promises_hold()
         assert not attempts().filter(status__in=["started", "pending"]).exists(), "an attempt is stuck"

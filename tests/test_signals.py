@@ -43,6 +43,22 @@ def test_a_signal_waits_for_the_callers_commit(paid_at_bank, order, alias):
     assert heard() == ["completed 1"]
 
 
+def test_a_receiver_never_gets_an_order_that_was_read_before_the_commit(paid_at_bank):
+    totals = []
+    with (
+        receiving(payment_completed, lambda attempt, **kwargs: totals.append(attempt.order.total)),
+        transaction.atomic(),
+    ):
+        assert services.sync_payment(paid_at_bank).order.total == 50_000
+        Order.objects.update(total=1)
+    assert totals == [1]
+
+
+def test_the_result_shows_what_a_receiver_did_to_the_attempt(paid_at_bank):
+    with receiving(payment_completed, lambda attempt, **kwargs: services.mark_refunded(attempt)):
+        assert services.sync_payment(paid_at_bank).outcome == "unpaid"
+
+
 def test_a_callers_rollback_loses_nothing(obh, paid_at_bank):
     with transaction.atomic():
         services.sync_payment(paid_at_bank)

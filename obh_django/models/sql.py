@@ -14,7 +14,7 @@ def select(model: type[Row], condition: str, *values: object) -> list[Row]:
     return list(model._base_manager.raw(query, values, using=router.db_for_write(model)))
 
 
-def update(model: type[Model], changes: Mapping[str, object], condition: str, *values: object) -> bool:
+def update(model: type[Model], changes: Mapping[str, object], condition: str, *values: Any) -> bool:
     """Return whether a row met the condition."""
     connection = connections[router.db_for_write(model)]
     row = _prepare(model, changes, connection)

@@ -100,9 +100,8 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
             if not _claim(entry, deliver_at=None, delivered_at=timezone.now()):
                 return None
-            # A copy, so that nothing a receiver does to it outlives a rollback.
             is_current = just_stored and entry.signal == Announcement.COMPLETED
-            attempt = copy.copy(entry.attempt) if is_current else _fresh(entry, lock=entry.signal in _ENDINGS)
+            attempt = _copy(entry.attempt) if is_current else _fresh(entry, lock=entry.signal in _ENDINGS)
             if Reason.RECEIVER_FAILED in attempt.review_reasons:
                 attempt, is_current = _fresh(entry, lock=True), False
                 review_failures(attempt, cause)
@@ -170,6 +169,13 @@ def _is_superseded(entry: HistoryEntry, attempt: PaymentAttempt) -> bool:
         attempt=attempt, signal__in=_ENDINGS, delivered_at__isnull=False
     )
     return rivals.exists() or announced.exclude(pk=entry.pk).exists()
+
+
+def _copy(attempt: PaymentAttempt) -> PaymentAttempt:
+    """Nothing that a receiver does to it outlives a rollback, and its order is read anew."""
+    duplicate = copy.copy(attempt)
+    vars(duplicate).pop("order", None)
+    return duplicate
 
 
 def _fresh(entry: HistoryEntry, *, lock: bool) -> PaymentAttempt:
