@@ -110,10 +110,10 @@ def test_search_finds_unlinked_money(obh, staff):
 
 def test_filters(obh, staff, clock, settings):
     old = conflict(obh, "1")
-    clock.advance(days=3)
+    clock.advance(days=4)
     settings.OBH_SIMULATOR = False
     new = start("2", gateway="mellat")
-    day = (old.created_at + timedelta(days=1)).date().isoformat()
+    day = (old.created_at + timedelta(days=2)).date().isoformat()
     assert (
         listed(staff, review="yes")
         == listed(staff, to=day)
