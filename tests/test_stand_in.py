@@ -2,7 +2,6 @@
 
 import pytest
 import requests
-from django.core import mail
 from django.db import transaction
 from django.test import TestCase
 
@@ -87,10 +86,12 @@ class UnittestKitTests(OBHTestMixin, TestCase):
     databases = "__all__"
 
     def test_signals_and_commit_callbacks_really_fire(self):
-        def thank(**kwargs):
-            transaction.on_commit(lambda: mail.send_mail("Thanks", "", None, ["customer@shop.example"]))
+        thanked = []
+
+        def thank(attempt, **kwargs):
+            transaction.on_commit(lambda: thanked.append(attempt.number))
 
         with receiving(payment_completed, thank):
             self.obh.walk_away(prepare())
             self.obh.pay(prepare())
-        assert (heard(), len(mail.outbox)) == (["abandoned 1", "completed 2"], 1)
+        assert (heard(), thanked) == (["abandoned 1", "completed 2"], [2])
