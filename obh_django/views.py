@@ -7,6 +7,7 @@ from uuid import UUID
 from django.conf import settings
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
+from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
@@ -24,6 +25,7 @@ from obh_django.services.sync import NO_ANSWER, sync
 View = TypeVar("View", bound=Callable[..., HttpResponse])
 
 MAX_WEBHOOK_BYTES = 64 * 1024
+BANK_REVERSAL_SECONDS = 15 * 60
 
 
 def never_atomic(view: View) -> View:
@@ -69,14 +71,19 @@ def customer_return(request: HttpRequest) -> HttpResponse:
     if attempt is None:
         return pages.page(request, "not_found", status=404 if reference else 400)
     answered = prompts.handle_return(attempt)
-    # The bank may still confirm a customer who has just come from it, and "not paid" would invite a second payment.
-    from_the_bank = request.GET.get("status") in ("pending", "completed")
-    if attempt.status == Status.ABANDONED and (not answered or (from_the_bank and attempt.is_watched)):
-        context = {"attempt": attempt, "outcome": Outcome.WAITING, "refresh_url": request.get_full_path()}
-        return pages.page(request, "outcome", status=200, **context)
+    # For a while the bank may still confirm a customer who has come from it, even to an abandoned attempt,
+    # and "not paid" would invite a second payment.
+    now, since = int(timezone.now().timestamp()), request.GET.get("since", "")
+    if request.GET.get("status") in ("pending", "completed"):
+        since = str(now)
+    may_be_confirmed = since.isdecimal() and len(since) < 12 and now - int(since) < BANK_REVERSAL_SECONDS
+    is_uncertain = attempt.status == Status.ABANDONED and (may_be_confirmed or not answered)
+    if is_uncertain or attempt.outcome == Outcome.WAITING:
+        url = pages.check_url(attempt) + (f"&since={int(since)}" if may_be_confirmed else "")
+        return pages.page(request, "outcome", attempt=attempt, outcome=Outcome.WAITING, refresh_url=url)
     destinations: dict[str, str] = {Outcome.PAID: attempt.success_url, Outcome.UNPAID: attempt.failure_url}
-    if url := destinations.get(attempt.outcome):
-        return HttpResponseRedirect(url)
+    if destination := destinations.get(attempt.outcome):
+        return HttpResponseRedirect(destination)
     return pages.outcome_page(request, attempt)
 
 

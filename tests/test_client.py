@@ -139,6 +139,7 @@ def test_plain_loopback_never_goes_through_a_proxy(obh, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh):
+    transport._pool.cache_clear()
     for _ in range(3):
         services.list_gateways()
     assert len(obh.server.connections) == 1
@@ -152,6 +153,15 @@ def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh):
     os.waitpid(pid, 0)
     services.list_gateways()
     assert (len(accepted), len(obh.calls)) == (1, 5)
+
+
+def test_old_connections_are_not_trusted(obh, monkeypatch):
+    accepted = []
+    obh.server.verify_request = lambda request, address: not accepted.append(address)
+    monkeypatch.setattr(transport, "MAX_CONNECTION_SECONDS", 0)
+    services.list_gateways()
+    services.list_gateways()
+    assert len(accepted) == 2
 
 
 @pytest.mark.parametrize("trouble", ["network", "echo", "malformed key"])

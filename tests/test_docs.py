@@ -45,7 +45,8 @@ def follow_the_readme(python, folder):
     add_blocks((ROOT / "docs/recipes.md").read_text(), project)
     shutil.copy(ROOT / "tests/recipe_checks.py", project / "shop/test_recipes.py")
 
-    env = ENV | dict(re.findall(r"\b(OBH_\w+)=(\S+)", README.replace(":8001", f":{obh_port}")))
+    exports = " ".join(re.findall(r"^export (.*)", README, re.M)).replace(":8001", f":{obh_port}")
+    env = ENV | dict(pair.split("=") for pair in exports.split())
     commands = re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M)
     output = "".join(run(python, *shlex.split(command), cwd=project, env=env) for command in commands)
     assert "Ran 5 tests" in output
@@ -75,6 +76,9 @@ def follow_the_readme(python, folder):
 
 def test_the_readme_leads_to_a_paid_order_and_the_recipes_work(tmp_path):
     follow_the_readme(sys.executable, tmp_path)
+    add_blocks((ROOT / "docs/testing.md").read_text(), tmp_path / "mysite")
+    pytest_run = (sys.executable, "-m", "pytest", "--ds", "mysite.settings", "shop/test_payments.py")
+    assert "1 passed" in run(*pytest_run, cwd=tmp_path / "mysite")
 
 
 @pytest.mark.install

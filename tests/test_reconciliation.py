@@ -155,3 +155,9 @@ def test_no_decision_applies_to_a_failed_or_refunded_attempt(obh, decide):
         with pytest.raises(ReconciliationError):
             decide(attempt)
         assert fresh(attempt).version == attempt.version
+
+
+def test_closing_returns_an_attempt_that_a_webhook_settled_during_the_read(obh, monkeypatch):
+    attempt = start()
+    monkeypatch.setattr("obh_django.services.reconciliation.ask", lambda *args: obh.pay(attempt) and None)
+    assert services.close_attempt(attempt).outcome == "paid"

@@ -271,3 +271,18 @@ def test_polling_does_not_keep_an_unanswered_attempt_open_for_ever(obh, clock):
     clock.advance(minutes=31)
     handle_poll(attempt)
     assert retry_pending().abandoned == 1
+
+
+def test_a_read_that_a_proxy_keeps_refusing_does_not_starve_resends(obh, due):
+    start("refused")
+    due(3)
+    obh.inject("inactive", times=None, on="read")
+    assert [retry_pending(workers=1).resent for _ in range(2)] == [0, 3]
+
+
+def test_an_unusable_setting_is_named_with_exit_status_2(clock, settings):
+    start()
+    clock.advance(minutes=1)
+    settings.OBH_CHECKOUT_WINDOW = "15m"
+    status, output = run()
+    assert (status, "OBH_CHECKOUT_WINDOW" in output) == (2, True)

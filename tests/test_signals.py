@@ -2,6 +2,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
@@ -54,9 +55,28 @@ def test_a_receiver_never_gets_an_order_that_was_read_before_the_commit(paid_at_
     assert totals == [1]
 
 
-def test_the_result_shows_what_a_receiver_did_to_the_attempt(paid_at_bank):
-    with receiving(payment_completed, lambda attempt, **kwargs: services.mark_refunded(attempt)):
+def refund(attempt, **kwargs):
+    services.mark_refunded(attempt)
+
+
+async def refund_asynchronously(attempt, **kwargs):
+    await sync_to_async(services.mark_refunded)(attempt)
+
+
+@pytest.mark.parametrize("receiver", [refund, refund_asynchronously])
+def test_the_result_shows_what_a_receiver_did_to_the_attempt(paid_at_bank, receiver):
+    with receiving(payment_completed, receiver):
         assert services.sync_payment(paid_at_bank).outcome == "unpaid"
+
+
+def test_a_manual_transaction_leaves_the_signal_to_retry_pending(obh, paid_at_bank):
+    transaction.set_autocommit(False, using=write_alias())
+    try:
+        services.sync_payment(paid_at_bank)
+        transaction.commit(using=write_alias())
+    finally:
+        transaction.set_autocommit(True, using=write_alias())
+    assert obh.retry_pending().delivered == 1
 
 
 def test_a_callers_rollback_loses_nothing(obh, paid_at_bank):

@@ -92,7 +92,7 @@ def test_the_query_string_is_not_believed():
     attempt = start()
     page = come_back(attempt).text
     assert "do not pay again" in page
-    assert f'content="5; url=/obh/return/?obh_reference={attempt.reference}"' in page
+    assert f'content="5; url=/obh/return/?obh_reference={attempt.reference}&amp;since=' in page
     assert attempt.checkout_url not in page
     assert attempt.get_absolute_url() not in page
 
@@ -265,10 +265,22 @@ def test_checkout_does_not_thank_for_money_that_a_receiver_objects_to(obh, order
         assert "under review" in client.post(f"/pay/{order.pk}/", follow=True).text
 
 
-def test_an_abandoned_attempt_says_unpaid_unless_the_customer_has_just_been_to_the_bank(client):
-    attempt = services.close_attempt(start(failure_url="/cart/"))
-    assert "Still checking" in come_back(attempt).text
-    assert client.get("/obh/return/", {"obh_reference": attempt.reference}).url == "/cart/"
+def test_a_customer_back_from_the_bank_waits_as_long_as_it_may_confirm(client, clock):
+    attempt = start(failure_url="/cart/")
+    refresh_url = come_back(attempt).context["refresh_url"]
+    services.close_attempt(attempt)
+    assert client.get(refresh_url).context["refresh_url"] == refresh_url
+    clock.advance(minutes=16)
+    assert client.get(refresh_url).url == "/cart/"
+
+
+def test_the_return_hears_the_receivers_of_a_webhook_that_died(obh, monkeypatch):
+    attempt = obh.pay(start(success_url="/thanks/"), come_back=False)
+    with monkeypatch.context() as patch:
+        patch.setattr("obh_django.services.delivery.after_commit", lambda *args: None)
+        obh.send_webhook(attempt)
+    with receiving(payment_completed, raising(NeedsReview("The cart changed."))):
+        assert "under review" in come_back(attempt).text
 
 
 def test_reported_money_that_obh_then_cannot_find_is_logged_as_an_error(obh, caplog):

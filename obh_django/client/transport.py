@@ -1,5 +1,6 @@
 """One HTTP exchange with OBH, bounded in time and size."""
 
+import math
 import os
 import threading
 import time
@@ -16,6 +17,7 @@ from obh_django import conf
 from obh_django.exceptions import OutcomeUnknown
 
 MAX_ANSWER_BYTES = 256 * 1024
+MAX_CONNECTION_SECONDS = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +31,16 @@ class _Pool:
     """Kept connections, and the threads that use them."""
 
     def __init__(self) -> None:
-        # An adapter, unlike a session, is thread-safe and knows no cookies, redirects or .netrc.
-        self.adapter = HTTPAdapter(pool_maxsize=128)
+        self._adapter, self._renewed_at = HTTPAdapter(), -math.inf
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._idle = threading.Semaphore(0)
+
+    def adapter(self) -> HTTPAdapter:
+        """Unlike a session, an adapter is thread-safe and knows no cookies, redirects or .netrc."""
+        # A NAT forgets an idle connection without a word, and a call on it would only time out.
+        if time.monotonic() - self._renewed_at > MAX_CONNECTION_SECONDS:
+            self._adapter, self._renewed_at = HTTPAdapter(pool_maxsize=128), time.monotonic()
+        return self._adapter
 
     def submit(self, job: Callable[[], None]) -> None:
         # Not ThreadPoolExecutor: the process would wait at exit for a call that was given up on.
@@ -71,7 +79,7 @@ def exchange(
     def call() -> Response | str:
         authorized = {**headers, "Accept": "application/json", "Authorization": f"Bearer {key.value}"}
         request = requests.Request(method, base_url + path, headers=authorized, data=body).prepare()
-        with pool.adapter.send(
+        with pool.adapter().send(
             request, timeout=seconds, stream=True, **_network_options(base_url)
         ) as response:
             content = b""

@@ -208,10 +208,6 @@ class PaymentAttempt(models.Model):
         return in_window and self.environment == conf.environment()
 
     @property
-    def is_watched(self) -> bool:
-        return self.watch_until is not None and timezone.now() < self.watch_until
-
-    @property
     def can_be_read(self) -> bool:
         return self.reference is not None and self.status in TRANSITIONS
 

@@ -4,7 +4,6 @@ import copy
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -34,8 +33,8 @@ from obh_django.text import one_line
 
 FAILURES_BEFORE_REVIEW = 5
 _ENDINGS = (Announcement.FAILED, Announcement.ABANDONED)
-#: Counts calls to services, which shows without a query whether a receiver has changed an attempt.
-_decisions = ContextVar("decisions", default=0)
+#: Replaced at each call to a service, in any thread. While it stands, no receiver has changed an attempt.
+_latest_call = object()
 
 
 @contextmanager
@@ -43,7 +42,8 @@ def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Cause
     """Deliver the signals that the block stores, after it has ended and its changes are committed."""
     actor = "" if user is None else one_line(user.get_username() or "", 255)
     cause = Cause(route=route, actor=actor, note="\n".join(one_line(s, 2000) for s in note.splitlines()))
-    _decisions.set(_decisions.get() + 1)
+    global _latest_call
+    _latest_call = object()
     try:
         yield cause
     finally:
@@ -92,10 +92,10 @@ def review_failures(attempt: PaymentAttempt, cause: Cause) -> None:
 
 def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool | None:
     """Return None if someone else delivered the signal first."""
-    # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
-    get_resolver().url_patterns  # noqa: B018
-    decisions = _decisions.get()
+    latest_call = _latest_call
     try:
+        # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
+        get_resolver().url_patterns  # noqa: B018
         with transaction.atomic(using=write_alias()):
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
             if not _claim(entry, deliver_at=None, delivered_at=timezone.now()):
@@ -110,7 +110,7 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
         succeeded, is_current = _note_failure(entry, error, cause), False
     else:
         succeeded = True
-    if not is_current or _decisions.get() != decisions:
+    if not is_current or _latest_call is not latest_call:
         entry.attempt.reload()
     return succeeded
 

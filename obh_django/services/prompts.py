@@ -13,7 +13,7 @@ from obh_django.client.values import Notice
 from obh_django.exceptions import CheckoutError
 from obh_django.logs import log
 from obh_django.models import Action, Cause, HistoryEntry, PaymentAttempt, Route, Status, schedule
-from obh_django.services.delivery import delivering
+from obh_django.services.delivery import deliver, delivering, undelivered
 from obh_django.services.scheduling import check_by, reschedule
 from obh_django.services.sync import NO_ANSWER, sync
 
@@ -22,13 +22,19 @@ POLL_INTERVAL = timedelta(seconds=2)
 
 def handle_return(attempt: PaymentAttempt) -> bool:
     """Return whether the attempt's state can be trusted: OBH answered, or had already."""
-    answered = False
+    answered, was_paid = False, attempt.pays_order
     with delivering(Route.RETURN) as cause, suppress(*NO_ANSWER):
         sync(attempt, cause, Patience.full())
         answered = True
     # The bank's verification may have timed out, and only a read saves the payment from reversal.
     if attempt.status in (Status.PENDING, Status.ABANDONED) or not answered:
         check_by(attempt, timezone.now() + schedule.SOON)
+    # A webhook came first, and is still delivering or has died. Its receivers may yet object.
+    if was_paid and (
+        untried := list(undelivered().filter(attempt=attempt, failures=0).select_related("attempt"))
+    ):
+        deliver(untried)
+        attempt.reload()
     return answered
 
 

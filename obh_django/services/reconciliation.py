@@ -21,7 +21,7 @@ from obh_django.models import (
     Route,
     Status,
 )
-from obh_django.models.states import PAYMENT_REASONS
+from obh_django.models.states import PAYMENT_REASONS, TRANSITIONS
 from obh_django.services.delivery import FAILURES_BEFORE_REVIEW, delivering, still_waiting, undelivered
 from obh_django.services.sync import NO_ANSWER, ask, order_is_paid, record_payment
 from obh_django.services.transactions import write_alias
@@ -116,7 +116,12 @@ def close_attempt(
         else:
             attempt.change(cause, Action.CLOSED, answer=answer, status=Status.ABANDONED)
 
-    return _decide(attempt, close, why_not_close, user, note, version)
+    try:
+        return _decide(attempt, close, why_not_close, user, note, version)
+    except ReconciliationError:
+        if version is None and attempt.status not in TRANSITIONS:
+            return attempt  # A webhook settled it during the read.
+        raise
 
 
 def accept_payment(

@@ -144,9 +144,11 @@ class _Pass:
             answer = ask(attempt, PATIENCE)
         except (*NO_ANSWER, ImproperlyConfigured) as error:
             self.failures_in_a_row[kind] += 1
-            if not isinstance(error, OutcomeUnknown) or error.retry_after:
+            is_refusal = not isinstance(error, OutcomeUnknown)
+            # A row that has failed before may be refused alone, by a proxy, and must not starve the other kind.
+            if getattr(error, "retry_after", None) or (is_refusal and attempt.unanswered_since is None):
                 self.halted.update(("read", "resend"))
-            elif self.failures_in_a_row[kind] >= FAILURES_IN_AN_OUTAGE:
+            elif is_refusal or self.failures_in_a_row[kind] >= FAILURES_IN_AN_OUTAGE:
                 self.halted.add(kind)
             raise
         self.failures_in_a_row[kind] = 0
@@ -167,6 +169,9 @@ class _Pass:
                 reschedule(attempt, self.started_at)
             else:
                 self._answered(attempt, answer, cause)
+        except ImproperlyConfigured as unusable:
+            self.tally.refused = str(unusable)
+            self.halted.update(("read", "resend"))
         except Exception:
             # One bad row must not block the rest. Its lease runs out, and it is tried again.
             self.tally.errors += 1
@@ -197,7 +202,8 @@ class _Pass:
         if is_ours and attempt.status == Status.STARTED:
             self._abandon_if_old(attempt, error, cause)
         if error.retry_after:
-            self.resume_at = now + min(timedelta(seconds=error.retry_after), schedule.LONGEST_DELAY)
+            resume_at = now + min(timedelta(seconds=error.retry_after), schedule.LONGEST_DELAY)
+            self.resume_at = max(resume_at, self.resume_at or now)
 
     def _abandon_if_old(self, attempt: PaymentAttempt, answer: Answer, cause: Cause) -> None:
         if timezone.now() >= schedule.give_up_at(attempt):

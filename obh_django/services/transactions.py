@@ -37,6 +37,9 @@ def after_commit(aliases: list[str], action: Callable[[], object]) -> None:
     for alias in aliases:
         if in_transaction(alias):
             others = [other for other in aliases if other != alias]
-            transaction.on_commit(partial(after_commit, others, action), using=alias)
+            if connections[
+                alias
+            ].in_atomic_block:  # A manual transaction has no hook: retry-pending steps in.
+                transaction.on_commit(partial(after_commit, others, action), using=alias)
             return
     action()
