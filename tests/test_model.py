@@ -79,7 +79,9 @@ class Shop(RuleBasedStateMachine):
 
     @rule(index=recent)
     def open_the_pay_page(self, index):
-        attempt = pick(attempts(), index)
+        self.visit(pick(attempts(), index))
+
+    def visit(self, attempt):
         response = Client().get(attempt.get_absolute_url())
         if response.status_code == 302:
             self.hand_out(attempt.order_id, response.url)
@@ -93,6 +95,7 @@ class Shop(RuleBasedStateMachine):
             self.ledger.payments[reference]["amount"] = "10"
         self.messages.append(("return", self.ledger.finish(reference, paid=deed != "cancel")))
         if returns:
+            self.ask_slowly(attempts().get(reference=reference))
             self.a_message_arrives(0, crashes=False)
 
     @rule(order=orders, staff_accept=st.booleans())
@@ -118,7 +121,9 @@ class Shop(RuleBasedStateMachine):
 
     @rule(index=recent)
     def a_slow_process_asks(self, index):
-        stale = pick(attempts(), index)
+        self.ask_slowly(pick(attempts(), index))
+
+    def ask_slowly(self, stale):
         if stale.can_be_synced:
             with suppress(*sync.NO_ANSWER):
                 self.slow_answers.append((stale, sync.ask(stale, Patience.brief())))
@@ -153,9 +158,12 @@ class Shop(RuleBasedStateMachine):
             else:
                 (services.close_attempt if decision == "close" else services.mark_refunded)(attempt)
 
-    @rule(seconds=st.sampled_from([5, 130, 901, 1801]), works=st.booleans())
+    @rule(seconds=st.sampled_from([901, 130, 1801, 5]), works=st.booleans())
     def time_passes(self, seconds, works):
         self.clock.advance(seconds=seconds)
+        if not works:
+            for attempt in attempts().filter(status="pending"):  # Customers come back to tabs that they left.
+                self.visit(attempt)
         # A slow process has picked up the same signals, and will try them later.
         self.slow_answers.extend((entry, None) for entry in delivery.undelivered().select_related("attempt"))
         if works:
@@ -200,10 +208,10 @@ class Shop(RuleBasedStateMachine):
         self.troubles.clear()
         for _ in range(3):
             self.time_passes(9 * 3600, works=True)
-        self.the_slow_processes_wake()
-        self.promises_hold()
         assert not attempts().filter(status__in=["started", "pending"]).exists(), "an attempt is stuck"
         assert not delivery.undelivered().exists(), "a signal is stuck"
+        self.the_slow_processes_wake()
+        self.promises_hold()
 
         fulfilments = self.fulfilments()
         for reference, payment in self.ledger.payments.items():
