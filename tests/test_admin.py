@@ -182,6 +182,10 @@ def test_the_second_of_two_people_gets_a_message(obh, staff):
     assert fresh(attempt).outcome == "paid"
 
 
+def test_a_decision_that_applies_to_nothing_says_why(staff):
+    assert "No money was received" in act(staff, "accept", [start()]).text
+
+
 def test_a_bulk_decision_counts_and_carries_on(obh, staff):
     page = confirm(staff, act(staff, "accept", [late(obh, "1"), start("2"), late(obh, "3")])).text
     assert "2 done" in page

@@ -234,8 +234,9 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             return None
 
         rows = [(attempt, self.badge(attempt), operation.obstacle(attempt)) for attempt in attempts]
-        if all(obstacle for _attempt, _badge, obstacle in rows):
-            operations.perform(request, operation, attempts)  # Does nothing, and says why.
+        obstacles = {obstacle for _attempt, _badge, obstacle in rows}
+        if None not in obstacles:
+            messages.error(request, " ".join(sorted(filter(None, obstacles))))
             return None
         link = preview_link(attempts[0], request.POST.get("reference")) if is_link else {}
         target = self._url("operate", attempts[0].pk, operation.name)
