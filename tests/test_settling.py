@@ -172,5 +172,8 @@ def test_the_number_of_statements_is_pinned(obh, order, client):
         assert statements(lambda: client.get(prepare("web").get_absolute_url())) == 5
         attempt = obh.pay("web", come_back=False)
         assert statements(lambda: client.get(f"/obh/return/?obh_reference={attempt.reference}")) == 4
+
+        obh.fail(start("again"))
+        assert statements(lambda: client.get(prepare("again").get_absolute_url())) == 6
     finally:
         payment_completed.connect(hear)
