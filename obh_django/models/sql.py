@@ -1,4 +1,4 @@
-"""Plain SQL for the statements that every payment runs. The ORM would double their cost."""
+"""Plain SQL for the statements that every payment runs, to save the time that the ORM takes to build them."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar

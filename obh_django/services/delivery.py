@@ -79,9 +79,13 @@ def deliver(entries: list[HistoryEntry], *, just_stored: bool = False) -> list[b
     return results
 
 
-def review_failures(attempt: PaymentAttempt, cause: Cause) -> None:
+def failing_signals(attempt: PaymentAttempt) -> QuerySet[HistoryEntry]:
+    return undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW)
+
+
+def _review_failures(attempt: PaymentAttempt, cause: Cause) -> None:
     """Keep the attempt before staff for as long as one of its signals keeps failing."""
-    failing = undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW).first()
+    failing = failing_signals(attempt).first()
     flagged = Reason.RECEIVER_FAILED in attempt.review_reasons
     if failing and not flagged:
         error = f"{failing.signal}: {failing.last_error}"
@@ -104,7 +108,7 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
             attempt = _copy(entry.attempt) if is_current else _fresh(entry, lock=entry.signal in _ENDINGS)
             if Reason.RECEIVER_FAILED in attempt.review_reasons:
                 attempt, is_current = _fresh(entry, lock=True), False
-                review_failures(attempt, cause)
+                _review_failures(attempt, cause)
             _send(entry, attempt)
     except Exception as error:
         succeeded, is_current = _note_failure(entry, error, cause), False
@@ -146,7 +150,7 @@ def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
             if _claim(entry, deliver_at=None):
                 attempt, reason = _fresh(entry, lock=True), redact(str(error))
                 attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
-                review_failures(attempt, cause)
+                _review_failures(attempt, cause)
             return True
         is_undelivered = _claim(
             entry,
@@ -155,7 +159,7 @@ def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
             deliver_at=schedule.next_delivery(entry.failures + 1),
         )
         if is_undelivered:
-            review_failures(_fresh(entry, lock=True), cause)
+            _review_failures(_fresh(entry, lock=True), cause)
     culprit = "A receiver" if is_undelivered else "An on_commit callback"
     log(logging.ERROR, f"{culprit} of {entry.signal} failed", entry.attempt, exc_info=True)
     return not is_undelivered

@@ -22,7 +22,7 @@ from obh_django.models import (
     Status,
 )
 from obh_django.models.states import PAYMENT_REASONS, TRANSITIONS
-from obh_django.services.delivery import FAILURES_BEFORE_REVIEW, delivering, still_waiting, undelivered
+from obh_django.services.delivery import delivering, failing_signals, still_waiting, undelivered
 from obh_django.services.sync import NO_ANSWER, ask, order_is_paid, record_payment
 from obh_django.services.transactions import write_alias
 
@@ -213,6 +213,5 @@ def _unsent_completions(attempt: PaymentAttempt) -> list[int]:
 
 
 def _settled_reasons(attempt: PaymentAttempt) -> frozenset[Reason]:
-    failing = undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW)
-    still_failing = failing.exclude(signal=Announcement.COMPLETED).exists()
+    still_failing = failing_signals(attempt).exclude(signal=Announcement.COMPLETED).exists()
     return PAYMENT_REASONS if still_failing else PAYMENT_REASONS | {Reason.RECEIVER_FAILED}

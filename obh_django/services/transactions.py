@@ -37,9 +37,8 @@ def after_commit(aliases: list[str], action: Callable[[], object]) -> None:
     for alias in aliases:
         if in_transaction(alias):
             others = [other for other in aliases if other != alias]
-            if connections[
-                alias
-            ].in_atomic_block:  # A manual transaction has no hook: retry-pending steps in.
+            # A manual transaction has no hook, so there retry-pending steps in.
+            if connections[alias].in_atomic_block:
                 transaction.on_commit(partial(after_commit, others, action), using=alias)
             return
     action()
