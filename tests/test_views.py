@@ -5,7 +5,8 @@ import pytest
 from django.test import Client
 
 from obh_django import services
-from obh_django.exceptions import NeedsReview
+from obh_django.client import transport
+from obh_django.exceptions import NeedsReview, OutcomeUnknown
 from obh_django.signals import payment_completed
 from obh_django.testing.ledger import WEBHOOK_SECRET
 from tests.helpers import (
@@ -289,3 +290,26 @@ def test_reported_money_that_obh_then_cannot_find_is_logged_as_an_error(obh, cap
     obh.server.ledger.payments.clear()
     post_webhook(*webhook)
     assert (caplog.records[-1].levelname, caplog.records[-1].reference) == ("ERROR", attempt.reference)
+
+
+def test_a_webhook_makes_one_try_that_fits_in_obhs_five_seconds(obh, monkeypatch):
+    attempt, allowed = obh.pay(start(), come_back=False), []
+
+    def exchange(*args, seconds, **kwargs):
+        allowed.append(seconds)
+        raise OutcomeUnknown("No answer.")
+
+    monkeypatch.setattr(transport, "exchange", exchange)
+    assert obh.send_webhook(attempt).status_code == 200
+    assert [seconds <= 3 for seconds in allowed] == [True]
+
+
+def test_a_merchant_can_override_one_block_of_the_outcome_page(obh, settings, tmp_path):
+    (tmp_path / "obh_django").mkdir()
+    override = '{% extends "obh_django/outcome.html" %}{% block paid %}Enjoy your tea{% endblock %}'
+    (tmp_path / "obh_django/outcome.html").write_text(override)
+    settings.TEMPLATES = [{**settings.TEMPLATES[0], "DIRS": [tmp_path]}]
+    attempt = obh.pay(start())
+    page = come_back(attempt).text
+    assert "Enjoy your tea" in page
+    assert attempt.reference in page
