@@ -2,12 +2,12 @@
 
 import math
 import os
+import queue  # Not its names: gevent may patch them after this import.
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from queue import Empty, SimpleQueue
 from typing import Any
 
 import requests
@@ -32,7 +32,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self._adapter, self._renewed_at = HTTPAdapter(), -math.inf
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
 
     def adapter(self) -> HTTPAdapter:
@@ -74,7 +74,7 @@ def exchange(
     base_url, key = conf.base_url(), conf.service_key()
     pool = _pool(os.getpid())
     give_up_at = time.monotonic() + seconds
-    results: SimpleQueue[Response | str] = SimpleQueue()
+    results: queue.SimpleQueue[Response | str] = queue.SimpleQueue()
 
     def call() -> Response | str:
         authorized = {**headers, "Accept": "application/json", "Authorization": f"Bearer {key.value}"}
@@ -100,7 +100,7 @@ def exchange(
     pool.submit(run)
     try:
         result = results.get(timeout=seconds)
-    except Empty:
+    except queue.Empty:
         result = f"timed out after {seconds:.3g} s"
     if isinstance(result, str):
         raise OutcomeUnknown(f"OBH did not answer ({result}). Try again later, under the same key.")
