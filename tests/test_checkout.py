@@ -180,7 +180,7 @@ def test_a_reset_database_never_adopts_the_old_payment(obh, caplog):
 @commits
 def test_nothing_is_sent_from_inside_a_transaction(obh):
     with transaction.atomic(using=write_alias()):
-        for send in (start, lambda: services.sync_payment(prepare()), services.retry_pending):
+        for send in (start, lambda: services.sync_payment(prepare())):
             with pytest.raises(RuntimeError, match="prepare_payment"):
                 send()
         transaction.set_rollback(True, using=write_alias())

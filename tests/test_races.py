@@ -1,17 +1,21 @@
 """Threads with their own connections. CI runs these on PostgreSQL and MariaDB too."""
 
 import random
+from contextlib import suppress
 from functools import partial
+from threading import Event, Thread
 
 import pytest
-from django.db import transaction
+from django.db import DatabaseError, connection, transaction
 from django.test import Client
 
 from obh_django import services
-from obh_django.exceptions import CheckoutError, ReconciliationError
+from obh_django.exceptions import CheckoutError, NeedsReview, ReconciliationError
 from obh_django.models import HistoryEntry
+from obh_django.services import delivery, reconciliation, sync
 from obh_django.services.delivery import deliver, undelivered
-from obh_django.signals import payment_completed
+from obh_django.services.transactions import write_alias
+from obh_django.signals import payment_completed, payment_needs_review
 from tests.helpers import (
     attempts,
     commits,
@@ -157,3 +161,92 @@ def test_no_mixture_of_rivals_deadlocks(obh):
         ]
         for result in race(*chance.sample(rivals, 7)):
             assert isinstance(result, CheckoutError) or not isinstance(result, Exception)
+
+
+@pytest.mark.skipif(connection.vendor != "mysql", reason="Only InnoDB carries on after a deadlock.")
+def test_a_receiver_that_catches_a_deadlock_fulfils_once(obh, order):
+    attempt, stock = obh.pay(start(order), come_back=False), Order.objects.create()
+    order_is_locked, stock_is_locked = Event(), Event()
+
+    def lock_in_the_other_order():
+        order_is_locked.wait(20)
+        with transaction.atomic():
+            Order.objects.bulk_create(Order() for _ in range(200))  # InnoDB ends the lighter transaction.
+            Order.objects.select_for_update().get(pk=stock.pk)
+            stock_is_locked.set()
+            Order.objects.select_for_update().get(pk=order.pk)
+
+    def fulfil(**kwargs):
+        with suppress(DatabaseError):
+            Order.objects.select_for_update().get(pk=order.pk)
+            order_is_locked.set()
+            stock_is_locked.wait(20)
+            Order.objects.select_for_update().get(pk=stock.pk)
+        row = Order.objects.select_for_update().get(pk=stock.pk)
+        row.total -= 1
+        row.save()
+
+    with receiving(payment_completed, fulfil):
+        race(partial(services.sync_payment, attempt), lock_in_the_other_order)
+        assert history(attempt)[-1].failures == 1
+        obh.retry_pending()
+    assert (Order.objects.get(pk=stock.pk).total, heard()) == (stock.total - 1, ["completed 1"])
+
+
+@pytest.mark.skipif(
+    write_alias() == "default" or connection.vendor == "sqlite", reason="Needs a second alias."
+)
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_a_delivery_that_waited_for_a_commit_counts_the_failures_meanwhile(obh, order, is_mended):
+    attempt = obh.pay(start(order), come_back=False)
+    errors = [KeyError("stock")] * (5 if is_mended else 6)
+
+    def fail(**kwargs):
+        if errors:
+            raise errors.pop()
+
+    with receiving(payment_completed, fail), transaction.atomic():
+        services.sync_payment(attempt)
+        for _ in range(5):
+            race(partial(services.retry_pending, order=order))
+        assert fresh(attempt).needs_review
+    seen = (history(attempt)[1].failures, fresh(attempt).needs_review)
+    assert seen == ((5, False) if is_mended else (6, True))
+
+
+def test_a_refund_that_races_a_recovering_signal_leaves_no_review(obh, monkeypatch):
+    attempt, broken = obh.pay(start(), come_back=False), raising(KeyError("stock"))
+    with receiving(payment_completed, broken), receiving(payment_needs_review, broken):
+        for _ in range(11):
+            obh.retry_pending()
+    recovering = list(undelivered().filter(signal="payment_needs_review").select_related("attempt"))
+    worker = Thread(target=race, args=[partial(deliver, recovering)])
+    settled_reasons = reconciliation._settled_reasons
+
+    def then_a_worker_delivers(attempt):
+        reasons = settled_reasons(attempt)
+        worker.start()
+        worker.join(0.3)  # It finishes only if the refund has not locked it out.
+        return reasons
+
+    monkeypatch.setattr(reconciliation, "_settled_reasons", then_a_worker_delivers)
+    services.mark_refunded(attempt)
+    worker.join()
+    assert (undelivered().count(), fresh(attempt).review_reasons) == (0, {})
+
+
+def test_a_return_that_loses_the_race_waits_for_an_objection(obh, monkeypatch):
+    attempt, ask = obh.pay(start(success_url="/thanks/"), come_back=False), sync.ask
+
+    def while_a_rival_records(attempt, patience):
+        monkeypatch.setattr(sync, "ask", ask)
+        with monkeypatch.context() as patch:  # The rival commits, and has yet to deliver.
+            patch.setattr(delivery, "after_commit", lambda *args: None)
+            services.sync_payment(attempt)
+        return ask(attempt, patience)
+
+    monkeypatch.setattr(sync, "ask", while_a_rival_records)
+    with receiving(payment_completed, raising(NeedsReview("Out of stock."))):
+        page = Client().get(f"/obh/return/?obh_reference={attempt.reference}")
+    assert page.get("Location") != "/thanks/"
+    assert fresh(attempt).outcome == "review"

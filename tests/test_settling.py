@@ -11,7 +11,19 @@ from obh_django.models import Cause, Route
 from obh_django.services import sync
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
-from tests.helpers import at_obh, attempts, commits, duplicate, fresh, heard, history, late, prepare, start
+from tests.helpers import (
+    at_obh,
+    attempts,
+    commits,
+    duplicate,
+    fresh,
+    heard,
+    history,
+    late,
+    prepare,
+    receiving,
+    start,
+)
 from tests.orders.models import hear
 
 pytestmark = pytest.mark.usefixtures("obh")
@@ -175,5 +187,16 @@ def test_the_number_of_statements_is_pinned(obh, order, client):
 
         obh.fail(start("again"))
         assert statements(lambda: client.get(prepare("again").get_absolute_url())) == 6
+    finally:
+        payment_completed.connect(hear)
+
+
+@commits
+def test_receivers_add_only_a_savepoint(obh):
+    attempt = obh.pay(start(), come_back=False)
+    payment_completed.disconnect(hear)
+    try:
+        with receiving(payment_completed, lambda **kwargs: None):
+            assert statements(lambda: services.sync_payment(attempt)) == 6
     finally:
         payment_completed.connect(hear)

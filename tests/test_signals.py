@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.db import IntegrityError, transaction
+from django.db import DatabaseError, IntegrityError, connection, connections, transaction
 from django.utils import timezone
 
 from obh_django import services
@@ -98,6 +98,51 @@ def test_a_failing_receiver_is_rolled_back_and_retried(obh, paid_at_bank, receiv
         attempt = services.sync_payment(paid_at_bank)
     assert (attempt.outcome, heard(), history(attempt)[-1].failures) == ("paid", [], 1)
     obh.retry_pending()
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="Only there does it spoil the transaction.")
+@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+def test_a_receiver_that_catches_a_failed_read_has_failed(obh, paid_at_bank, alias):
+    receipts = []
+
+    def receiver(**kwargs):
+        transaction.on_commit(lambda: receipts.append("sent"))
+        with suppress(DatabaseError), connections[alias].cursor() as cursor:
+            cursor.execute("SELECT 1 FROM no_such_table")
+
+    with receiving(payment_completed, receiver):
+        attempt = services.sync_payment(paid_at_bank)
+    assert (heard(), receipts, history(attempt)[-1].failures) == ([], [], 1)
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+
+
+def test_a_receiver_may_catch_a_database_error_around_its_own_atomic_block(paid_at_bank):
+    def receiver(**kwargs):
+        with suppress(DatabaseError), transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SELECT 1 FROM no_such_table")
+
+    with receiving(payment_completed, receiver):
+        services.sync_payment(paid_at_bank)
+    assert heard() == ["completed 1"]
+
+
+@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+def test_retry_pending_refuses_a_transaction_on_any_database(obh, paid_at_bank, order, alias):
+    with pytest.raises(RuntimeError, match="after the commit"), transaction.atomic(using=alias):
+        services.retry_pending(order=order)
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+
+
+def test_dying_in_a_commit_callback_does_not_repeat_the_delivery(obh, paid_at_bank):
+    with (
+        receiving(payment_completed, lambda **kwargs: transaction.on_commit(raising(SystemExit(1)))),
+        pytest.raises(SystemExit),
+    ):
+        services.sync_payment(paid_at_bank)
     obh.retry_pending()
     assert heard() == ["completed 1"]
 

@@ -2,8 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -28,7 +28,7 @@ from obh_django.models import (
     sql,
 )
 from obh_django.services.scheduling import unindexed
-from obh_django.services.transactions import after_commit, write_alias
+from obh_django.services.transactions import after_commit, in_transaction, unbroken, write_alias
 from obh_django.text import one_line
 
 FAILURES_BEFORE_REVIEW = 5
@@ -49,7 +49,8 @@ def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Cause
     finally:
         if cause.signals:
             aliases = [write_alias(), _shop_alias(cause.signals[0].attempt)]
-            after_commit(aliases, partial(deliver, cause.signals, just_stored=True))
+            is_deferred = any(map(in_transaction, aliases))
+            after_commit(aliases, partial(deliver, cause.signals, just_stored=not is_deferred))
 
 
 def undelivered() -> QuerySet[HistoryEntry]:
@@ -100,7 +101,8 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
     try:
         # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
         get_resolver().url_patterns  # noqa: B018
-        with transaction.atomic(using=write_alias()):
+        with ExitStack() as marking:
+            marking.enter_context(transaction.atomic(using=write_alias()))
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
             if not _claim(entry, deliver_at=None, delivered_at=timezone.now()):
                 return None
@@ -109,7 +111,7 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
             if Reason.RECEIVER_FAILED in attempt.review_reasons:
                 attempt, is_current = _fresh(entry, lock=True), False
                 _review_failures(attempt, cause)
-            _send(entry, attempt)
+            _send(entry, attempt, commit_mark=marking.close)
     except Exception as error:
         succeeded, is_current = _note_failure(entry, error, cause), False
     else:
@@ -126,21 +128,19 @@ def _claim(entry: HistoryEntry, **changes: object) -> bool:
     return sql.update(HistoryEntry, changes, condition, entry.pk, entry.attempt_id, str(entry.signal))
 
 
-def _send(entry: HistoryEntry, attempt: PaymentAttempt) -> None:
+def _send(entry: HistoryEntry, attempt: PaymentAttempt, *, commit_mark: Callable[[], None]) -> None:
+    signal, shop = getattr(signals, entry.signal), _shop_alias(attempt)
+    if not signal.has_listeners(PaymentAttempt):
+        return
     superseded = entry.signal in _ENDINGS and _is_superseded(entry, attempt)
-    alias = _shop_alias(attempt)
-    committed: list[bool] = []
-    try:
-        # With the orders in another database this is a second transaction; otherwise it is the mark's.
-        with transaction.atomic(using=alias, savepoint=alias != write_alias()):
-            transaction.on_commit(partial(committed.append, True), using=alias)
-            getattr(signals, entry.signal).send(PaymentAttempt, attempt=attempt, superseded=superseded)
-            if transaction.get_rollback(alias) or transaction.get_rollback(write_alias()):
-                raise transaction.TransactionManagementError("A receiver left the transaction broken.")
-    except Exception:
-        if not committed:
-            raise
-        log(logging.ERROR, f"An on_commit callback of {entry.signal} failed", attempt, exc_info=True)
+    with ExitStack() as blocks:
+        if shop != write_alias():
+            blocks.enter_context(transaction.atomic(using=shop))
+            # First in line, so that a process which dies in a receiver's callback does not deliver again.
+            transaction.on_commit(commit_mark, using=shop)
+            blocks.enter_context(unbroken(shop))
+        blocks.enter_context(unbroken(write_alias()))
+        signal.send(PaymentAttempt, attempt=attempt, superseded=superseded)
 
 
 def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
@@ -152,13 +152,10 @@ def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
                 attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
                 _review_failures(attempt, cause)
             return True
-        is_undelivered = _claim(
-            entry,
-            failures=entry.failures + 1,
-            last_error=redact(f"{type(error).__name__}: {error}"),
-            deliver_at=schedule.next_delivery(entry.failures + 1),
-        )
+        is_undelivered = _claim(entry, last_error=redact(f"{type(error).__name__}: {error}"))
         if is_undelivered:
+            failures = HistoryEntry.current().get(pk=entry.pk).failures + 1  # Rivals may have failed too.
+            _claim(entry, failures=failures, deliver_at=schedule.next_delivery(failures))
             _review_failures(_fresh(entry, lock=True), cause)
     culprit = "A receiver" if is_undelivered else "An on_commit callback"
     log(logging.ERROR, f"{culprit} of {entry.signal} failed", entry.attempt, exc_info=True)

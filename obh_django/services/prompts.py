@@ -22,7 +22,7 @@ POLL_INTERVAL = timedelta(seconds=2)
 
 def handle_return(attempt: PaymentAttempt) -> bool:
     """Return whether the attempt's state can be trusted: OBH answered, or had already."""
-    answered, was_paid = False, attempt.pays_order
+    answered = False
     with delivering(Route.RETURN) as cause, suppress(*NO_ANSWER):
         sync(attempt, cause, Patience.full())
         answered = True
@@ -30,10 +30,8 @@ def handle_return(attempt: PaymentAttempt) -> bool:
     if attempt.status in (Status.PENDING, Status.ABANDONED) or not answered:
         check_by(attempt, timezone.now() + schedule.SOON)
     # A webhook came first, and is still delivering or has died. Its receivers may yet object.
-    if was_paid and (
-        untried := list(undelivered().filter(attempt=attempt, failures=0).select_related("attempt"))
-    ):
-        deliver(untried)
+    if attempt.pays_order and not cause.signals:
+        deliver(list(undelivered().filter(attempt=attempt, failures=0).select_related("attempt")))
         attempt.reload()
     return answered
 

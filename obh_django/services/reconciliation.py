@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.db import IntegrityError, transaction
+from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -131,12 +132,12 @@ def accept_payment(
     attempt = _load(attempt, why_not_accept, version)
 
     def accept(cause: Cause) -> None:
-        unsent, settled = still_waiting(*_unsent_completions(attempt)), _settled_reasons(attempt)
+        unsent = still_waiting(*_unsent_completions(attempt))
         with transaction.atomic(using=write_alias()):
             dropped = unsent.update(deliver_at=None)
             if attempt.pays_order and Reason.OBJECTION not in attempt.review_reasons and not dropped:
                 raise ReconciliationError(_("This payment already pays its order."), attempt=attempt)
-            attempt.change(cause, Action.ACCEPTED, clear=settled, pays_order=True)
+            attempt.change(cause, Action.ACCEPTED, clear=_settled_reasons(attempt), pays_order=True)
 
     conflict = _("Another attempt already pays this order.")
     return _decide(attempt, accept, why_not_accept, user, note, version, conflict)
@@ -149,9 +150,10 @@ def mark_refunded(
     attempt = _load(attempt, why_not_refund, version)
 
     def refund(cause: Cause) -> None:
-        unsent, settled = still_waiting(*_unsent_completions(attempt)), _settled_reasons(attempt)
+        unsent = still_waiting(*_unsent_completions(attempt))
         with transaction.atomic(using=write_alias()):
             unsent.update(deliver_at=None)
+            settled = _settled_reasons(attempt)
             attempt.change(cause, Action.REFUNDED, clear=settled, pays_order=None, refunded_at=timezone.now())
 
     return _decide(attempt, refund, why_not_refund, user, note, version)
@@ -213,5 +215,7 @@ def _unsent_completions(attempt: PaymentAttempt) -> list[int]:
 
 
 def _settled_reasons(attempt: PaymentAttempt) -> frozenset[Reason]:
+    # Locks the attempt, so that a delivery which succeeds now is either seen here or sees the decision.
+    PaymentAttempt.current().filter(pk=attempt.pk).update(version=F("version"))
     still_failing = failing_signals(attempt).exclude(signal=Announcement.COMPLETED).exists()
     return PAYMENT_REASONS if still_failing else PAYMENT_REASONS | {Reason.RECEIVER_FAILED}

@@ -22,7 +22,7 @@ from obh_django.services import backlog
 from obh_django.services.delivery import deliver, still_waiting
 from obh_django.services.scheduling import pause_until, reschedule
 from obh_django.services.sync import NO_ANSWER, ask, record
-from obh_django.services.transactions import refuse_in_transaction
+from obh_django.services.transactions import refuse_in_any_transaction
 from obh_django.validation import Order
 
 Row = TypeVar("Row", bound=Model)
@@ -75,7 +75,7 @@ def retry_pending(
     """Do all that is due, or all that `order` has left. Setting `stop` ends the pass once its calls are in."""
     if workers < 1 or (limit is not None and limit < 1):
         raise ValueError("workers and limit must be at least 1.")
-    refuse_in_transaction("retry_pending")
+    refuse_in_any_transaction("retry_pending")
     run = _Pass(order, limit, stop or threading.Event(), progress or (lambda tally: None))
     run.deliver_signals()
     run.ask_obh(workers)

@@ -1,6 +1,7 @@
 """Each of the app's transactions starts with a write, since SQLite will not wait for a lock after a read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from django.db import connections, router, transaction
@@ -30,6 +31,26 @@ def refuse_in_transaction(caller: str) -> None:
             "OBH has made. Call prepare_payment() there instead, and redirect to the attempt's "
             "get_absolute_url() or send it after the commit."
         )
+
+
+def refuse_in_any_transaction(caller: str) -> None:
+    for connection in connections.all(initialized_only=True):
+        if connection.connection is not None and in_transaction(connection.alias):
+            raise RuntimeError(
+                f"{caller}() cannot run inside a transaction ({connection.alias!r} has one open), because a "
+                "rollback would undo what its receivers did. Call it after the commit."
+            )
+
+
+@contextmanager
+def unbroken(alias: str) -> Iterator[None]:
+    """Raise if the block catches a database error that has spoilt the open transaction."""
+    # Django flags only its own failed writes. Releasing this savepoint finds the rest: PostgreSQL
+    # would take the COMMIT for a ROLLBACK, and after a deadlock MySQL would commit only what followed.
+    with transaction.atomic(using=alias):
+        yield
+        if transaction.get_rollback(alias):
+            raise transaction.TransactionManagementError("A receiver left the transaction broken.")
 
 
 def after_commit(aliases: list[str], action: Callable[[], object]) -> None:
