@@ -250,3 +250,16 @@ def test_a_return_that_loses_the_race_waits_for_an_objection(obh, monkeypatch):
         page = Client().get(f"/obh/return/?obh_reference={attempt.reference}")
     assert page.get("Location") != "/thanks/"
     assert fresh(attempt).outcome == "review"
+
+
+def test_a_return_sees_an_objection_that_a_rival_delivered(obh, monkeypatch):
+    attempt, after_commit = obh.pay(start(success_url="/thanks/"), come_back=False), delivery.after_commit
+
+    def once_a_rival_has_delivered(aliases, action):
+        deliver(list(undelivered().select_related("attempt")))
+        after_commit(aliases, action)
+
+    monkeypatch.setattr(delivery, "after_commit", once_a_rival_has_delivered)
+    with receiving(payment_completed, raising(NeedsReview("Out of stock."))):
+        page = Client().get(f"/obh/return/?obh_reference={attempt.reference}")
+    assert (fresh(attempt).outcome, page.get("Location")) == ("review", None)

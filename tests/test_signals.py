@@ -137,6 +137,41 @@ def test_retry_pending_refuses_a_transaction_on_any_database(obh, paid_at_bank, 
     assert heard() == ["completed 1"]
 
 
+@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+def test_without_autocommit_nothing_passes_for_delivered(obh, paid_at_bank, order, alias, monkeypatch):
+    connections[alias].close()
+    with monkeypatch.context() as patch, suppress(RuntimeError):
+        patch.setitem(connections[alias].settings_dict, "AUTOCOMMIT", False)
+        assert services.retry_pending(order=order).delivered == 0
+    connections[alias].close()
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+
+
+def test_a_signal_that_was_rolled_back_is_not_delivered(obh, paid_at_bank):
+    with transaction.atomic(), transaction.atomic(using=write_alias()):
+        services.sync_payment(paid_at_bank)
+        transaction.set_rollback(True, using=write_alias())
+    assert heard() == []
+    obh.retry_pending()
+    assert heard() == ["completed 1"]
+
+
+def test_commit_callbacks_of_chained_signals_keep_their_order(obh):
+    mail = []
+
+    def review(attempt, **kwargs):
+        transaction.on_commit(lambda: mail.append("under review"))
+        services.accept_payment(attempt)
+
+    def fulfil(**kwargs):
+        transaction.on_commit(lambda: mail.append("paid"))
+
+    with receiving(payment_needs_review, review), receiving(payment_completed, fulfil):
+        obh.pay(services.close_attempt(start()))
+    assert mail == ["under review", "paid"]
+
+
 def test_dying_in_a_commit_callback_does_not_repeat_the_delivery(obh, paid_at_bank):
     with (
         receiving(payment_completed, lambda **kwargs: transaction.on_commit(raising(SystemExit(1)))),
@@ -147,8 +182,9 @@ def test_dying_in_a_commit_callback_does_not_repeat_the_delivery(obh, paid_at_ba
     assert heard() == ["completed 1"]
 
 
-def test_a_failing_commit_callback_does_not_repeat_the_delivery(obh, paid_at_bank, caplog):
-    with receiving(payment_completed, lambda **kwargs: transaction.on_commit(raising(OSError("no mail")))):
+@pytest.mark.parametrize("error", [OSError("no mail"), NeedsReview("Too late.")])
+def test_a_failing_commit_callback_does_not_repeat_the_delivery(obh, paid_at_bank, caplog, error):
+    with receiving(payment_completed, lambda **kwargs: transaction.on_commit(raising(error))):
         services.sync_payment(paid_at_bank)
     obh.retry_pending()
     assert heard() == ["completed 1"]

@@ -48,7 +48,7 @@ def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Cause
         yield cause
     finally:
         if cause.signals:
-            aliases = [write_alias(), _shop_alias(cause.signals[0].attempt)]
+            aliases = [_shop_alias(cause.signals[0].attempt), write_alias()]
             is_deferred = any(map(in_transaction, aliases))
             after_commit(aliases, partial(deliver, cause.signals, just_stored=not is_deferred))
 
@@ -105,6 +105,8 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
             marking.enter_context(transaction.atomic(using=write_alias()))
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
             if not _claim(entry, deliver_at=None, delivered_at=timezone.now()):
+                if just_stored:
+                    entry.attempt.reload()  # The rival's receivers may have objected.
                 return None
             is_current = just_stored and entry.signal == Announcement.COMPLETED
             attempt = _copy(entry.attempt) if is_current else _fresh(entry, lock=entry.signal in _ENDINGS)
@@ -135,6 +137,8 @@ def _send(entry: HistoryEntry, attempt: PaymentAttempt, *, commit_mark: Callable
     superseded = entry.signal in _ENDINGS and _is_superseded(entry, attempt)
     with ExitStack() as blocks:
         if shop != write_alias():
+            if in_transaction(shop):
+                raise transaction.TransactionManagementError(f"Receivers need autocommit on {shop!r}.")
             blocks.enter_context(transaction.atomic(using=shop))
             # First in line, so that a process which dies in a receiver's callback does not deliver again.
             transaction.on_commit(commit_mark, using=shop)
@@ -146,18 +150,18 @@ def _send(entry: HistoryEntry, attempt: PaymentAttempt, *, commit_mark: Callable
 def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
     """Return whether the signal is done with all the same."""
     with transaction.atomic(using=write_alias()):
-        if isinstance(error, NeedsReview) and entry.signal == Announcement.COMPLETED:
-            if _claim(entry, deliver_at=None):
-                attempt, reason = _fresh(entry, lock=True), redact(str(error))
-                attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
-                _review_failures(attempt, cause)
+        is_objection = isinstance(error, NeedsReview) and entry.signal == Announcement.COMPLETED
+        if is_objection and _claim(entry, deliver_at=None):
+            attempt, reason = _fresh(entry, lock=True), redact(str(error))
+            attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
+            _review_failures(attempt, cause)
             return True
         is_undelivered = _claim(entry, last_error=redact(f"{type(error).__name__}: {error}"))
         if is_undelivered:
             failures = HistoryEntry.current().get(pk=entry.pk).failures + 1  # Rivals may have failed too.
             _claim(entry, failures=failures, deliver_at=schedule.next_delivery(failures))
             _review_failures(_fresh(entry, lock=True), cause)
-    culprit = "A receiver" if is_undelivered else "An on_commit callback"
+    culprit = "A receiver" if is_undelivered else "A receiver or an on_commit callback"
     log(logging.ERROR, f"{culprit} of {entry.signal} failed", entry.attempt, exc_info=True)
     return not is_undelivered
 

@@ -34,10 +34,10 @@ def refuse_in_transaction(caller: str) -> None:
 
 
 def refuse_in_any_transaction(caller: str) -> None:
-    for connection in connections.all(initialized_only=True):
-        if connection.connection is not None and in_transaction(connection.alias):
+    for alias in connections:
+        if (alias == write_alias() or connections[alias].in_atomic_block) and in_transaction(alias):
             raise RuntimeError(
-                f"{caller}() cannot run inside a transaction ({connection.alias!r} has one open), because a "
+                f"{caller}() cannot run inside a transaction ({alias!r} has one open), because a "
                 "rollback would undo what its receivers did. Call it after the commit."
             )
 
