@@ -1,4 +1,5 @@
 import os
+import queue
 import sys
 import time
 
@@ -162,6 +163,19 @@ def test_old_connections_are_not_trusted(obh, monkeypatch):
     services.list_gateways()
     services.list_gateways()
     assert len(accepted) == 2
+
+
+def test_a_call_waits_on_the_queue_that_gevent_patches_in_after_import(obh, monkeypatch):
+    waited = []
+
+    class Cooperative(queue.SimpleQueue):
+        def get(self, **kwargs):
+            waited.append(self)
+            return super().get(**kwargs)
+
+    monkeypatch.setattr(queue, "SimpleQueue", Cooperative)
+    services.list_gateways()
+    assert waited
 
 
 @pytest.mark.parametrize("trouble", ["network", "echo", "malformed key"])

@@ -171,32 +171,31 @@ def statements(action):
     return len([query for query in queries if query["sql"] not in ("BEGIN", "COMMIT")])
 
 
-@commits
-def test_the_number_of_statements_is_pinned(obh, order, client):
+@pytest.fixture
+def no_receivers():
     payment_completed.disconnect(hear)
-    try:
-        assert statements(lambda: start(order)) == 4
-        obh.fail(order)
-        assert statements(lambda: start(order)) == 5
-        attempt = obh.pay(order, come_back=False)
-        assert statements(lambda: services.sync_payment(attempt)) == 4
-
-        assert statements(lambda: client.get(prepare("web").get_absolute_url())) == 5
-        attempt = obh.pay("web", come_back=False)
-        assert statements(lambda: client.get(f"/obh/return/?obh_reference={attempt.reference}")) == 4
-
-        obh.fail(start("again"))
-        assert statements(lambda: client.get(prepare("again").get_absolute_url())) == 6
-    finally:
-        payment_completed.connect(hear)
+    yield
+    payment_completed.connect(hear)
 
 
 @commits
-def test_receivers_add_only_a_savepoint(obh):
+def test_the_number_of_statements_is_pinned(obh, order, client, no_receivers):
+    assert statements(lambda: start(order)) == 4
+    obh.fail(order)
+    assert statements(lambda: start(order)) == 5
+    attempt = obh.pay(order, come_back=False)
+    assert statements(lambda: services.sync_payment(attempt)) == 4
+
+    assert statements(lambda: client.get(prepare("web").get_absolute_url())) == 5
+    attempt = obh.pay("web", come_back=False)
+    assert statements(lambda: client.get(f"/obh/return/?obh_reference={attempt.reference}")) == 4
+
+    obh.fail(start("again"))
+    assert statements(lambda: client.get(prepare("again").get_absolute_url())) == 6
+
+
+@commits
+def test_receivers_add_only_a_savepoint(obh, no_receivers):
     attempt = obh.pay(start(), come_back=False)
-    payment_completed.disconnect(hear)
-    try:
-        with receiving(payment_completed, lambda **kwargs: None):
-            assert statements(lambda: services.sync_payment(attempt)) == 6
-    finally:
-        payment_completed.connect(hear)
+    with receiving(payment_completed, lambda **kwargs: None):
+        assert statements(lambda: services.sync_payment(attempt)) == 6

@@ -131,8 +131,10 @@ def test_a_receiver_may_catch_a_database_error_around_its_own_atomic_block(paid_
 
 @pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
 def test_retry_pending_refuses_a_transaction_on_any_database(obh, paid_at_bank, order, alias):
+    calls = list(obh.calls)
     with pytest.raises(RuntimeError, match="after the commit"), transaction.atomic(using=alias):
         services.retry_pending(order=order)
+    assert obh.calls == calls
     obh.retry_pending()
     assert heard() == ["completed 1"]
 

@@ -35,6 +35,7 @@ def refuse_in_transaction(caller: str) -> None:
 
 def refuse_in_any_transaction(caller: str) -> None:
     for alias in connections:
+        # Asking about autocommit opens a connection, so other databases are asked only inside a block.
         if (alias == write_alias() or connections[alias].in_atomic_block) and in_transaction(alias):
             raise RuntimeError(
                 f"{caller}() cannot run inside a transaction ({alias!r} has one open), because a "
