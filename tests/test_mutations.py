@@ -18,7 +18,7 @@ GUARDS = {
         '("order_id", "pays_order")',
         '("id", "pays_order")',
     ),
-    "stored signals are retried": ("services/recovery.py", "    run.deliver_signals()\n", ""),
+    "stored signals are retried": ("services/recovery.py", "self._deliver([entry])", "pass"),
     "the delivered mark": ("services/delivery.py", " AND COALESCE(deliver_at, NULL) IS NOT NULL", ""),
     "the stored bytes are resent": (
         "services/sync.py",

@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import suppress
 from datetime import timedelta
 
@@ -5,14 +6,15 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import DatabaseError, IntegrityError, connection, connections, transaction
 from django.utils import timezone
+from django.utils.translation import gettext_lazy
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OrderAlreadyPaid
 from obh_django.models import PaymentAttempt
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed, payment_failed, payment_needs_review
-from tests.helpers import commits, fresh, heard, history, prepare, raising, receiving, start
-from tests.orders.models import Order
+from tests.helpers import commits, fresh, heard, history, prepare, raising, receiving, spawn, start
+from tests.orders.models import Heard, Order
 
 pytestmark = commits
 
@@ -230,3 +232,83 @@ def test_a_receiver_may_decide_by_itself(obh):
     with receiving(payment_needs_review, lambda attempt, **kwargs: services.accept_payment(attempt)):
         attempt = obh.pay(services.close_attempt(start()))
     assert (attempt.outcome, heard()) == ("paid", ["abandoned 1", "needs_review 1", "completed 1"])
+
+
+def test_no_async_receiver_is_still_running_when_another_raises(paid_at_bank):
+    steps = []
+
+    async def slow(**kwargs):
+        await asyncio.sleep(0.01)
+        steps.append("finished")
+
+    async def failing(**kwargs):
+        steps.append("raised")
+        raise ConnectionError
+
+    with receiving(payment_completed, slow), receiving(payment_completed, failing):
+        services.sync_payment(paid_at_bank)
+    assert (steps, heard()) == (["finished", "raised"], [])
+
+
+@pytest.mark.parametrize(("base", "failures"), [(Exception, 1), (NeedsReview, 0)])
+def test_an_error_that_cannot_be_printed_is_recorded(paid_at_bank, base, failures):
+    class Unprintable(base):
+        def __str__(self):
+            return gettext_lazy("Out of stock")
+
+    with receiving(payment_completed, raising(Unprintable("stock"))):
+        attempt = services.sync_payment(paid_at_bank)
+    assert (history(attempt)[1].failures, attempt.needs_review) == (failures, base is NeedsReview)
+
+
+def test_receivers_that_kill_the_process_reach_staff_and_block_no_other_order(obh, clock):
+    def fatal(attempt, **kwargs):
+        if attempt.order_id != "sound":
+            raise SystemExit(1)
+
+    def run_cron(minutes):
+        for _ in range(minutes):
+            clock.advance(minutes=1)
+            with suppress(SystemExit):
+                services.retry_pending()
+
+    doomed = [obh.pay(start(name), come_back=False) for name in "abc"]
+    with receiving(payment_completed, fatal):
+        run_cron(10)
+        obh.pay(start("sound"), come_back=False)
+        run_cron(2)
+        assert heard().count("completed 1") == 1
+        run_cron(20)
+    assert [fresh(attempt).needs_review for attempt in doomed] == [True] * 3
+    run_cron(3)
+    assert [fresh(attempt).needs_review for attempt in doomed] == [False] * 3
+    assert heard().count("completed 1") == 4
+
+
+URLCONF_THAT_FAILS_ONCE = """
+import os
+from obh_django.signals import payment_completed
+from tests.orders.models import Heard
+
+def credit(attempt, **kwargs):
+    Heard.objects.create(signal="credit", order_id=attempt.order_id, number=1, superseded=False)
+
+payment_completed.connect(credit)
+if "CACHE_IS_BACK" not in os.environ:
+    os.environ["CACHE_IS_BACK"] = "1"
+    raise ConnectionError
+urlpatterns = []
+"""
+
+
+def test_a_urlconf_that_fails_once_does_not_double_its_receivers(obh, tmp_path):
+    for name in "12":
+        obh.pay(start(name), come_back=False).current().update(check_at=timezone.now())
+    (tmp_path / "flaky_urls.py").write_text(URLCONF_THAT_FAILS_ONCE)
+    code = (
+        f"import sys, django; sys.path.append({str(tmp_path)!r}); from django.conf import settings;"
+        "settings.ROOT_URLCONF = 'flaky_urls'; django.setup();"
+        "from obh_django import services; services.retry_pending()"
+    )
+    spawn("-c", code).communicate(timeout=60)
+    assert Heard.objects.filter(signal="credit").count() == 1

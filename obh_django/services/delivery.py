@@ -1,10 +1,12 @@
 """Delivers stored signals, so that each takes effect once."""
 
 import copy
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from traceback import TracebackException
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, router, transaction
@@ -32,6 +34,8 @@ from obh_django.services.transactions import after_commit, in_transaction, unbro
 from obh_django.text import one_line
 
 FAILURES_BEFORE_REVIEW = 5
+#: The `last_error` of a leased signal. It is still there after the lease if the process died.
+UNFINISHED = "The delivery began and has not finished."
 _ENDINGS = (Announcement.FAILED, Announcement.ABANDONED)
 #: Replaced at each call to a service, in any thread. While it stands, no receiver has changed an attempt.
 _latest_call = object()
@@ -60,6 +64,20 @@ def undelivered() -> QuerySet[HistoryEntry]:
 def still_waiting(*ids: int) -> QuerySet[Any]:
     """These entries, if they are undelivered, for an UPDATE. `due` is their `deliver_at`."""
     return HistoryEntry.current().alias(due=unindexed("deliver_at")).filter(pk__in=ids, due__isnull=False)
+
+
+def lease_signal(entry: HistoryEntry) -> bool:
+    """Take the signal for this process, and count a lease that ran out as a failure."""
+    now = timezone.now()
+    has_died = entry.last_error == UNFINISHED and entry.deliver_at is not None and entry.deliver_at <= now
+    unmoved = still_waiting(entry.pk).filter(due=entry.deliver_at)
+    with delivering(Route.RETRY) as cause, transaction.atomic(using=write_alias()):
+        is_ours = unmoved.update(
+            deliver_at=now + schedule.LEASE, last_error=UNFINISHED, failures=entry.failures + has_died
+        )
+        if is_ours and has_died:
+            _review_failures(_fresh(entry, lock=True), cause)
+    return bool(is_ours)
 
 
 def deliver(entries: list[HistoryEntry], *, just_stored: bool = False) -> list[bool]:
@@ -99,8 +117,7 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
     """Return None if someone else delivered the signal first."""
     latest_call = _latest_call
     try:
-        # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
-        get_resolver().url_patterns  # noqa: B018
+        _import_receivers()
         with ExitStack() as marking:
             marking.enter_context(transaction.atomic(using=write_alias()))
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
@@ -121,6 +138,14 @@ def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool 
     if not is_current or _latest_call is not latest_call:
         entry.attempt.reload()
     return succeeded
+
+
+def _import_receivers() -> None:
+    """They are often written beside a view, which a command or a Celery worker has not yet imported."""
+    resolver = get_resolver()
+    if "url_patterns" not in vars(resolver):
+        gc.collect()  # Receivers from an import that failed halfway would run beside their new copies.
+        resolver.url_patterns  # noqa: B018
 
 
 def _claim(entry: HistoryEntry, **changes: object) -> bool:
@@ -149,14 +174,15 @@ def _send(entry: HistoryEntry, attempt: PaymentAttempt, *, commit_mark: Callable
 
 def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
     """Return whether the signal is done with all the same."""
+    message = str(TracebackException.from_exception(error))  # Unlike str(error), this cannot raise.
     with transaction.atomic(using=write_alias()):
         is_objection = isinstance(error, NeedsReview) and entry.signal == Announcement.COMPLETED
         if is_objection and _claim(entry, deliver_at=None):
-            attempt, reason = _fresh(entry, lock=True), redact(str(error))
+            attempt, reason = _fresh(entry, lock=True), redact(message)
             attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
             _review_failures(attempt, cause)
             return True
-        is_undelivered = _claim(entry, last_error=redact(f"{type(error).__name__}: {error}"))
+        is_undelivered = _claim(entry, last_error=redact(f"{type(error).__name__}: {message}"))
         if is_undelivered:
             failures = HistoryEntry.current().get(pk=entry.pk).failures + 1  # Rivals may have failed too.
             _claim(entry, failures=failures, deliver_at=schedule.next_delivery(failures))

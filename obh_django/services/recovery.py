@@ -19,7 +19,7 @@ from obh_django.exceptions import OutcomeUnknown, ServiceRefused
 from obh_django.logs import log
 from obh_django.models import Answer, Cause, HistoryEntry, LostRace, PaymentAttempt, Route, Status, schedule
 from obh_django.services import backlog
-from obh_django.services.delivery import deliver, still_waiting
+from obh_django.services.delivery import UNFINISHED, deliver, lease_signal
 from obh_django.services.scheduling import pause_until, reschedule
 from obh_django.services.sync import NO_ANSWER, ask, record
 from obh_django.services.transactions import refuse_in_any_transaction
@@ -77,8 +77,11 @@ def retry_pending(
         raise ValueError("workers and limit must be at least 1.")
     refuse_in_any_transaction("retry_pending")
     run = _Pass(order, limit, stop or threading.Event(), progress or (lambda tally: None))
-    run.deliver_signals()
+    signals = backlog.due_signals(run.started_at, order)
+    run.deliver_signals(signals.exclude(last_error=UNFINISHED))
     run.ask_obh(workers)
+    # Last, because their receivers may kill this process too.
+    run.deliver_signals(signals.filter(last_error=UNFINISHED))
     return run.tally.with_backlog()
 
 
@@ -93,12 +96,8 @@ class _Pass:
         self.halted: set[str] = set()
         self.resume_at: datetime | None = None
 
-    def deliver_signals(self) -> None:
-        def lease(entry: HistoryEntry) -> bool:
-            unmoved = still_waiting(entry.pk).filter(due=entry.deliver_at)
-            return bool(unmoved.update(deliver_at=timezone.now() + schedule.LEASE))
-
-        for entry in self._take("signal", backlog.due_signals(self.started_at, self.order), lease):
+    def deliver_signals(self, due: QuerySet[HistoryEntry]) -> None:
+        for entry in self._take("signal", due, lease_signal):
             self._deliver([entry])
 
     def ask_obh(self, workers: int) -> None:
