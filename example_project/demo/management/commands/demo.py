@@ -31,7 +31,8 @@ class Command(BaseCommand):
             free_port("OBH_BASE_URL", conf.base_url()),
             free_port("OBH_RETURN_URL", return_url),
         )
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in (signal.SIGINT, signal.SIGTERM):  # A background job starts with SIGINT ignored.
+            signal.signal(number, signal.default_int_handler)
         call_command("migrate", verbosity=0)
         is_first_run = not Product.objects.exists()
         if is_first_run:
