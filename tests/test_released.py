@@ -1,0 +1,181 @@
+"""A database that release 0.1.0 left behind survives the upgrade, and its open work is finished.
+
+released/0.1.0.json was recorded by running that release (commit 1a8868c) against its stand-in OBH, and then
+writing out the stand-in's ledger and every row, without ids or columns that hold their default. A receiver
+that raised a BaseException played a process that dies. Each order is named for what happened to it, but for
+1001, a paid model instance. Never record it again with newer code.
+"""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connections, router
+from django.db.migrations.executor import MigrationExecutor
+from django.urls import reverse
+from django.utils import timezone
+
+from obh_django import services
+from obh_django.exceptions import OrderAlreadyPaid, PaymentConflict, ReconciliationError
+from obh_django.models import PaymentAttempt
+from tests.helpers import commits, prepare
+from tests.orders.models import Heard, Order
+
+pytestmark = commits
+
+RELEASED_SCHEMA = ("obh_django", "0001_initial")
+UNFINISHED = "The delivery began and has not finished."
+TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
+#: Long enough for all the recorded work to be due, and within the checkout window.
+AGE = timedelta(minutes=10)
+
+
+def read_recording():
+    text = (Path(__file__).parent / "released" / "0.1.0.json").read_text(encoding="utf-8")
+    shift = datetime.now(UTC) - AGE - datetime.fromisoformat(json.loads(text)["recorded_at"])
+    return json.loads(TIME.sub(lambda time: (datetime.fromisoformat(time[0]) + shift).isoformat(), text))
+
+
+def insert(rows, recorded, **relations):
+    """Store a recorded row through a released model."""
+    columns = {}
+    for name, value in recorded.items():
+        value = (
+            value.encode() if name == "request_body" else rows.model._meta.get_field(name).to_python(value)
+        )
+        is_local = isinstance(value, datetime) and not settings.USE_TZ
+        columns[name] = timezone.make_naive(value) if is_local else value
+    return rows.create(**columns, **relations)
+
+
+class Release:
+    """The released models, which know nothing of later columns and tables."""
+
+    def __init__(self, apps, alias):
+        self.attempts = apps.get_model("obh_django", "PaymentAttempt").objects.using(alias)
+        self.history = apps.get_model("obh_django", "HistoryEntry").objects.using(alias)
+
+    def store(self, history=(), **recorded):
+        attempt = insert(self.attempts, recorded)
+        for entry in history:
+            insert(self.history, entry, attempt_id=attempt.pk)
+
+    def rows(self):
+        attempts = [row | {"request_body": bytes(row["request_body"])} for row in self.attempts.values()]
+        return attempts, list(self.history.values())
+
+
+@pytest.fixture
+def release(obh):
+    """Fills the released schema, and migrates it. `rows_before` is what the migrations were given."""
+    connection = connections[router.db_for_write(PaymentAttempt)]
+    recording = read_recording()
+    try:
+        executor = MigrationExecutor(connection)
+        executor.migrate([RELEASED_SCHEMA])
+        release = Release(executor.loader.project_state(RELEASED_SCHEMA).apps, connection.alias)
+        for attempt in recording["attempts"]:
+            release.store(**attempt)
+        release.rows_before = release.rows()
+    finally:
+        executor = MigrationExecutor(connection)
+        executor.migrate(executor.loader.graph.leaf_nodes("obh_django"))
+    for name, book in recording["ledger"].items():
+        getattr(obh.server.ledger, name).update(book)
+    return release
+
+
+def all_attempts():
+    return PaymentAttempt.objects.using(router.db_for_write(PaymentAttempt))
+
+
+def latest(order):
+    return all_attempts().for_order(order).latest("number")
+
+
+def signals_heard():
+    return sorted(Heard.objects.values_list("order_id", "signal"))
+
+
+def test_an_upgrade_keeps_every_row_and_what_it_means(release, staff):
+    (attempts_before, history_before), (attempts, history) = release.rows_before, release.rows()
+    assert attempts == attempts_before
+    # Only the note that stood for a lease may go.
+    [died] = [index for index, row in enumerate(history_before) if row["last_error"] == UNFINISHED]
+    assert history[died].pop("last_error") in (history_before[died].pop("last_error"), "")
+    assert history == history_before
+
+    order = Order.objects.create(pk=1001)
+    assert latest(order).order == order
+    outcomes = {"1001": "paid", "refunded": "unpaid", "objection": "review", "pending": "waiting"}
+    assert {order: latest(order).outcome for order in outcomes} == outcomes
+    with pytest.raises(OrderAlreadyPaid):
+        prepare(order)
+    with pytest.raises(PaymentConflict):
+        prepare("late")
+    with pytest.raises(ReconciliationError):
+        services.mark_refunded(latest("refunded"))
+    assert [prepare(order).number for order in ("unsent", "pending", "failed", "refunded")] == [1, 1, 2, 2]
+
+    for row in attempts:
+        page = staff.get(reverse("admin:obh_django_paymentattempt_change", args=[row["id"]]))
+        assert page.status_code == 200
+        assert row["idempotency_key"] in page.text
+
+
+def test_retry_pending_finishes_the_work_that_the_release_left_open(release, obh):
+    call_command("retry-pending")
+
+    attempts_before, _ = release.rows_before
+    unsent = {
+        row["idempotency_key"]: row["request_body"] for row in attempts_before if row["status"] == "started"
+    }
+    assert sorted((call.target, call.body) for call in obh.calls if call.kind == "create") == sorted(
+        unsent.items()
+    )
+    paid = ["died", "failed-once", "failing", "lost-answer", "paid-unseen", "undelivered"]
+    owed = [(order, "completed") for order in paid]
+    owed = sorted([*owed, ("undelivered-failure", "failed"), ("watched", "needs_review")])
+    assert signals_heard() == owed
+    assert {(latest(order).outcome, latest(order).needs_review) for order in paid} == {("paid", False)}
+
+    assert obh.retry_pending().backlog == 0
+    assert signals_heard() == owed
+    assert [obh.pay(order).outcome for order in ("unsent", "pending")] == ["paid", "paid"]
+
+
+def test_staff_settle_what_the_release_put_before_them(release, obh):
+    references = obh.server.ledger.orders
+    for order in ("mismatch", "late", "objection", "failing"):
+        assert services.accept_payment(latest(order), version=latest(order).version).outcome == "paid"
+    assert services.mark_refunded(latest("duplicate")).refunded_at
+    assert services.link_payment(latest("order-conflict"), references["order-conflict"]).outcome == "paid"
+    linked = services.link_payment(latest("unlinked"), references["unlinked"])
+    assert services.accept_payment(linked).outcome == "paid"
+    for order in ("key-conflict", "other-conflict", "not-found"):
+        assert services.close_attempt(latest(order)).status == "abandoned"
+
+    assert not all_attempts().needing_review().exists()
+    fulfilled = [order for order, signal in signals_heard() if signal == "completed"]
+    assert fulfilled == ["failing", "late", "mismatch", "objection", "order-conflict", "unlinked"]
+
+
+def test_the_release_goes_on_writing_during_a_deploy(release, obh):
+    recorded = {attempt["order_id"]: attempt for attempt in read_recording()["attempts"]}
+    orders = ["unsent", "undelivered"]
+    release.history.filter(attempt__order_id__in=orders).delete()
+    release.attempts.filter(order_id__in=orders).delete()
+    for order in orders:
+        release.store(**recorded[order])
+    refund = {"pays_order": None, "refunded_at": timezone.now(), "version": 3}
+    assert release.attempts.filter(order_id="1001").update(**refund) == 1
+
+    with pytest.raises(ReconciliationError):
+        services.mark_refunded(latest("1001"))
+    assert obh.pay("unsent").outcome == "paid"
+    assert obh.retry_pending("undelivered").delivered == 1
+    assert signals_heard() == [("undelivered", "completed"), ("unsent", "completed")]
