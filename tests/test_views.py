@@ -124,7 +124,7 @@ def test_the_receipt_is_text_in_either_language_despite_a_failing_receiver(obh):
     page = come_back(attempt, accept_language="fa").text
     assert "<script>" not in page
     assert 'dir="rtl"' in page
-    assert "50,000 ریال" in page
+    assert "۵۰٬۰۰۰ ریال" in page
     for value in ("1234567", attempt.reference, fresh(attempt).masked_card_number):
         assert f'<bdi dir="ltr">{value}</bdi>' in page
 
