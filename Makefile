@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test lint benchmark soak messages clean
 
-demo: $(VENV)/has-base
+demo: $(VENV)/has-example
 	@$(BIN)/python manage.py demo
 
 test: $(VENV)/has-test

@@ -1,21 +1,19 @@
-import io
-import re
+import os
 from pathlib import Path
 
 import environ  # type: ignore[import-untyped]
+from dotenv import load_dotenv
 
 BASE_DIR = Path(__file__).resolve().parent.parent
 
 # obh_django finds its OBH_ settings in the environment by itself.
 env = environ.Env()
 env_file = BASE_DIR / env.str("ENV_FILE", ".env" if (BASE_DIR / ".env").exists() else ".env.example")
-# django-environ would skip a line like "NAME = value".
-lines = [
-    re.sub(r"\s*=\s*", "=", line.strip(), count=1) for line in env_file.read_text("utf-8-sig").splitlines()
-]
-env.read_env(io.StringIO("\n".join(lines)), parse_comments=True)
+with env_file.open(encoding="utf-8-sig") as stream:
+    load_dotenv(stream=stream, interpolate=False)
 
-SECRET_KEY = env.str("SECRET_KEY")
+# Not env.str(), which takes a leading "$" for the name of another variable.
+SECRET_KEY = os.environ.get("SECRET_KEY", "")
 DEBUG = env.bool("DEBUG", False)
 ALLOWED_HOSTS = [host.strip() for host in env.list("ALLOWED_HOSTS")]
 DATABASES = {"default": env.db(default=f"sqlite:///{BASE_DIR / 'demo.sqlite3'}")}
