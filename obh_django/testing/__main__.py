@@ -1,10 +1,11 @@
-"""Serves a stand-in OBH on loopback, until Ctrl-C."""
+"""Serves a stand-in OBH and stand-in banks on loopback, until Ctrl-C."""
 
 import argparse
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from obh_django.testing.banks import BANKS
 from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET
 from obh_django.testing.standalone import serve_shop
 
@@ -22,6 +23,13 @@ def main() -> None:
     add("--latency", type=float, default=0, metavar="SECONDS", help="wait this long before each answer")
     add("--fault-rate", type=float, default=0, metavar="SHARE", help="spoil this share of calls, from 0 to 1")
     add("--state", type=Path, metavar="FILE", help="keep payments here between runs")
+    add(
+        "--bank",
+        action="append",
+        default=[],
+        choices=[bank.name for bank in BANKS],
+        help="also print this bank's settings; may be repeated",
+    )
     options = parser.parse_args()
 
     try:
@@ -29,10 +37,14 @@ def main() -> None:
     except (OSError, OverflowError) as error:
         sys.exit(f"Cannot start on port {options.port}: {error}")
     server.latency, server.faults.rate = options.latency, options.fault_rate
+    settings = {"BASE_URL": server.url, "SERVICE_KEY": SERVICE_KEY, "WEBHOOK_SECRET": WEBHOOK_SECRET}
+    if options.bank:
+        settings |= {"SIMULATOR": "true", "RETURN_URL": server.ledger.return_urls[0]}
+    for name in options.bank:
+        settings |= server.banks[name].settings()
     with server, suppress(KeyboardInterrupt):
         print(f"A stand-in OBH is serving the shop at {options.shop}. Give the shop these settings:")
-        print(f"OBH_BASE_URL={server.url}\nOBH_SERVICE_KEY={SERVICE_KEY}")
-        print(f"OBH_WEBHOOK_SECRET={WEBHOOK_SECRET}", flush=True)
+        print("\n".join(f"OBH_{name}={value}" for name, value in settings.items()), flush=True)
         server.closing.wait()
 
 

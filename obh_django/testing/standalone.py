@@ -8,6 +8,7 @@ from pathlib import Path
 
 import requests
 
+from obh_django.testing.ledger import SERVICE
 from obh_django.testing.server import StandIn
 
 
@@ -22,6 +23,8 @@ def serve_shop(shop_url: str, port: int, *, state: Path | None = None) -> StandI
 
 
 def _post_webhook(url: str, body: bytes, headers: dict[str, str]) -> None:
+    if (service := json.loads(body)["data"]["service"]) != SERVICE:
+        url += f"{service}/"
     with requests.Session() as session, suppress(requests.RequestException):
         session.trust_env = False
         headers = {"Content-Type": "application/json", **headers}
@@ -37,5 +40,5 @@ def _keep_state(server: StandIn, path: Path) -> None:
             path.with_suffix(".new").replace(path)
 
     if path.exists():
-        vars(server.ledger).update(json.loads(path.read_text()))
+        server.ledger.load(json.loads(path.read_text()))
     server.after_post = save

@@ -1,0 +1,250 @@
+"""Digipay: a login that expires, tickets, purchases on credit, and refunds that are looked up."""
+
+import base64
+import email
+import json
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from obh_django.testing import faults
+from obh_django.testing.banks.base import MINUTE, Bank, Refused, host_of, number, random_digits, text
+from obh_django.testing.banks.payment import Payment, Return
+from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
+
+_CREDIT_TYPES = (5, 13)
+_ITEM_FIELDS = {"sellerId", "supplierId", "productCode", "brand", "productType", "count", "categoryId"}
+_SPOILT_URLS = {"bad_url": "javascript:alert(1)", "null_url": None}
+
+
+class Digipay(Bank):
+    name = "digipay"
+    refusals = {"revoked_key": 401, "inactive": 403, "provider_error": 9004, "order_conflict": 9008}
+    receipt_length = 23
+    verify_within = 3 * MINUTE
+    login_lasts = 60 * MINUTE
+    #: What becomes of refunds: 0 they are done, 1 new ones fail, 2 look-ups say to ask again.
+    refund_status = 0
+    #: Whether a customer who cancels comes back by a GET with no fields.
+    bare_cancel = False
+
+    def __init__(self, url: str, clock: Callable[[], float]) -> None:
+        super().__init__(url, clock)
+        #: The merchant behind each access token, and when it expires.
+        self.logins: dict[str, tuple[str, float]] = {}
+
+    def credentials(self, merchant: str) -> dict[str, str]:
+        return {
+            f"DIGIPAY_{name}": self.derive(merchant, name).hex()[:24]
+            for name in ("USERNAME", "PASSWORD", "CLIENT_ID", "CLIENT_SECRET")
+        }
+
+    def finish(self, token: str, *, paid: bool = True, type: int = 0) -> Return:
+        """`type` is how the customer pays: 0 card, 5 credit, 11 wallet, 13 pay later, 24 credit card."""
+        with self._lock:
+            payment = self._payments[token]
+            if type in _CREDIT_TYPES and not payment.details["has_basket"]:
+                raise ValueError("Digipay offers credit only for a ticket that came with a basket.")
+            if payment.callback is None:
+                payment.details["type"] = type
+            return super().finish(token, paid=paid)
+
+    def callback(self, payment: Payment, *, lapsed: bool) -> Return:
+        fields = {"providerId": payment.order_number, "amount": str(payment.amount)}
+        fields["type"] = str(payment.details["type"])
+        if payment.receipt:
+            fields |= {"result": "SUCCESS", "trackingCode": payment.receipt}
+        elif self.bare_cancel:
+            return Return("GET", payment.callback_url, {})
+        return Return("POST", payment.callback_url, {"result": "FAILURE"} | fields)
+
+    def route(self, request: Request) -> Operation | Response:
+        merchant, expires_at = self.logins.get(request.bearer, ("", 0))
+        fields = request.json
+        payment = self.by_receipt(
+            merchant, text(fields.get("trackingCode") or fields.get("saleTrackingCode"))
+        )
+        ticket = ""
+        work: Callable[[], dict[str, Any]]
+        match request.method, *request.path:
+            case "POST", "oauth", "token":
+                login = self.operation("login", "", partial(self._login, request), _refuse)
+                return replace(login, faults=faults.COMMON)
+            case "POST", "tickets", "business":
+                ticket = secrets.token_hex(16)
+                kind, work = "open", partial(self._ticket, merchant, ticket, request)
+            case "POST", "purchases", "verify":
+                kind, work = "verify", lambda: self._verify(self._purchase(payment, request), fields)
+            case "POST", "purchases", "deliver":
+                kind, work = "deliver", lambda: self._deliver(self._purchase(payment, request), fields)
+            case "POST", "refunds":
+                kind, work = "refund", lambda: self._refund(self._purchase(payment, request), fields)
+            case "POST", "refunds", refund_id:
+                payment = self.by_order(merchant, refund_id)
+                kind, work = (
+                    "refund_lookup",
+                    lambda: self._look_up(self._purchase(payment, request), refund_id),
+                )
+            case _, "web-pay", token:
+                return self.visit(request, token)
+            case _:
+                return NOT_FOUND
+
+        def answer() -> Response:
+            if self.clock() >= expires_at:
+                raise Refused(401)
+            if (request.headers["Agent"], request.headers["Digipay-Version"]) != ("WEB", "2022-02-02"):
+                raise Refused(1054, "Agent or Digipay-Version")
+            return json_response(200, {"result": {"status": 0, "message": "Done", "level": "INFO"}} | work())
+
+        operation = self.operation(kind, payment.token if payment else ticket, answer, _refuse)
+        return _with_url_faults(operation) if kind == "open" else operation
+
+    def _login(self, request: Request) -> Response:
+        form = _multipart(request)
+        merchant = self.merchant_with(
+            DIGIPAY_USERNAME=form.get("username"), DIGIPAY_PASSWORD=form.get("password")
+        )
+        if not merchant or form.get("grant_type") != "password":
+            raise Refused(401)
+        client = "{DIGIPAY_CLIENT_ID}:{DIGIPAY_CLIENT_SECRET}".format_map(self.merchants[merchant])
+        if request.headers["Authorization"] != f"Basic {base64.b64encode(client.encode()).decode()}":
+            raise Refused(401)
+        token = secrets.token_urlsafe(32)
+        self.logins[token] = merchant, self.clock() + self.login_lasts
+        return json_response(
+            200, {"access_token": token, "token_type": "bearer", "expires_in": self.login_lasts}
+        )
+
+    def _ticket(self, merchant: str, ticket: str, request: Request) -> dict[str, Any]:
+        fields = request.json
+        basket = fields.get("basketDetailsDto")
+        if not fields.get("cellNumber"):
+            raise Refused(9030)
+        _check(
+            type=request.query.get("type") == "11",
+            amount=number(fields.get("amount")),
+            cellNumber=re.fullmatch("09[0-9]{9}", text(fields["cellNumber"])),
+            providerId=_provider_id(fields),
+            callbackUrl=host_of(fields.get("callbackUrl")),
+            basketDetailsDto=basket is None or _is_basket(basket),
+        )
+        if self.by_order(merchant, _provider_id(fields)):
+            raise Refused(9008)
+        self.open(
+            token=ticket,
+            merchant=merchant,
+            order_number=_provider_id(fields),
+            amount=number(fields["amount"]),
+            callback_url=fields["callbackUrl"],
+            details={"has_basket": basket is not None, "type": 0, "delivered": False, "refunds": []},
+        )
+        return {"ticket": ticket, "redirectUrl": f"{self.url}/web-pay/{ticket}"}
+
+    def _purchase(self, payment: Payment | None, request: Request) -> Payment:
+        if not payment or request.query.get("type") != str(payment.details["type"]):
+            raise Refused(9000)
+        return payment
+
+    def _verify(self, payment: Payment, fields: dict[str, Any]) -> dict[str, Any]:
+        # The tracking code alone finds the purchase, so the answer may name another providerId.
+        _check(providerId=_provider_id(fields))
+        if payment.state == "returned":
+            raise Refused(9009)
+        if payment.state == "paid":
+            self.keep(payment)
+        answer = {
+            "providerId": payment.order_number,
+            "amount": payment.amount,
+            "trackingCode": payment.receipt,
+        }
+        card = (
+            {"rrn": payment.receipt[-12:], "maskedPan": payment.card} if payment.details["type"] == 0 else {}
+        )
+        return answer | card | {"paymentGateway": payment.details["type"]}
+
+    def _deliver(self, payment: Payment, fields: dict[str, Any]) -> dict[str, Any]:
+        products = fields.get("products")
+        _check(
+            type=payment.details["type"] in _CREDIT_TYPES,
+            deliveryDate=number(fields.get("deliveryDate")) > 10**11,  # Milliseconds, not seconds.
+            invoiceNumber=fields.get("invoiceNumber"),
+            products=isinstance(products, list) and products and all(map(text, products)),
+        )
+        if payment.state != "kept":
+            raise Refused(9007)
+        payment.details["delivered"] = True
+        return {}
+
+    def _refund(self, payment: Payment, fields: dict[str, Any]) -> dict[str, Any]:
+        amount, provider_id = number(fields.get("amount")), _provider_id(fields)
+        if self.by_order(payment.merchant, provider_id):
+            raise Refused(9008)
+        if payment.state != "kept":
+            raise Refused(9007)
+        _check(providerId=provider_id, amount=0 < amount <= payment.amount - payment.refunded)
+        ids = {"providerId": provider_id, "trackingCode": random_digits(self.receipt_length)}
+        for each in ids.values():
+            self.use_order_number(payment, each)
+        failed = self.refund_status == 1
+        payment.details["refunds"] = [*payment.details["refunds"], ids | {"status": int(failed)}]
+        if not failed:
+            self.refund(payment, amount)
+        return {"trackingCode": ids["trackingCode"]}
+
+    def _look_up(self, payment: Payment, refund_id: str) -> dict[str, Any]:
+        for refund in payment.details["refunds"]:
+            if refund_id in (refund["providerId"], refund["trackingCode"]):
+                return {**refund, "status": 2 if self.refund_status == 2 else refund["status"]}
+        raise Refused(9000)
+
+
+def _with_url_faults(opening: Operation) -> Operation:
+    """Only Digipay names its page in its answer, so only here can that address be spoilt."""
+
+    def run(fault: str | None) -> Response:
+        response = opening.run(fault)
+        if fault in _SPOILT_URLS and response.status == 200:
+            return json_response(200, json.loads(response.body) | {"redirectUrl": _SPOILT_URLS[fault]})
+        return response
+
+    return replace(opening, run=run, faults=opening.faults | set(_SPOILT_URLS))
+
+
+def _refuse(refused: Refused) -> Response:
+    if refused.code in (401, 403):
+        return json_response(
+            refused.code, {"error": "unauthorized" if refused.code == 401 else "access_denied"}
+        )
+    message = f"Not valid: {refused.about}" if refused.about else "Refused"
+    return json_response(422, {"result": {"status": refused.code, "message": message, "level": "BLOCKER"}})
+
+
+def _check(**is_valid: object) -> None:
+    for name in is_valid:
+        if not is_valid[name]:
+            raise Refused(1054, name)
+
+
+def _provider_id(fields: dict[str, Any]) -> str:
+    value = fields.get("providerId")
+    return str(value) if number(value) else text(value)
+
+
+def _is_basket(basket: Any) -> bool:
+    match basket:
+        case {"basketId": _, "items": [_, *_] as items}:
+            return all(isinstance(item, dict) and item.keys() >= _ITEM_FIELDS for item in items)
+    return False
+
+
+def _multipart(request: Request) -> dict[object, object]:
+    message = email.message_from_bytes(
+        f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + request.body
+    )
+    return {
+        part.get_param("name", header="Content-Disposition"): part.get_payload() for part in message.walk()
+    }

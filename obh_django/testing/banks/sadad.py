@@ -1,0 +1,117 @@
+"""Sadad (Bank Melli): signed JSON calls, answered in strings."""
+
+import base64
+import re
+import secrets
+from typing import Any
+
+from obh_django.testing.banks.base import MINUTE, UNKNOWN, Bank, Refused, host_of, number, text
+from obh_django.testing.banks.payment import Payment, Return
+from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
+
+_DESCRIPTIONS = {
+    0: "عملیات موفق",
+    -1: "پارامترها نادرست است یا چنین تراکنشی وجود ندارد",
+    100: "درخواست تکراری است",
+    101: "مهلت تأیید گذشته است",
+    1011: "شمارهٔ سفارش تکراری است",
+    1025: "امضا نادرست است",
+}
+
+
+class Sadad(Bank):
+    name = "sadad"
+    refusals = {"revoked_key": 1025, "inactive": 23, "provider_error": 1002, "order_conflict": 1011}
+    receipt_length = 12
+    verify_within = 15 * MINUTE
+
+    def credentials(self, merchant: str) -> dict[str, str]:
+        return {
+            "SADAD_MERCHANT_ID": self.derive_digits(merchant, "id", 9).zfill(15),
+            "SADAD_TERMINAL_ID": self.derive_digits(merchant, "terminal", 7).zfill(8),
+            "SADAD_TERMINAL_KEY": base64.b64encode(self.derive(merchant, "key")[:24]).decode(),
+        }
+
+    def route(self, request: Request) -> Operation | Response:
+        fields = request.json
+        match request.method, *request.path:
+            case "POST", "api", "v0", "Request", "PaymentRequest":
+                token = secrets.token_hex(24).upper()
+                return self.operation(
+                    "open", token, lambda: self._request(token, fields), lambda no: _answer(no.code)
+                )
+            case "POST", "api", "v0", "Advice", "Verify":
+                token = text(fields.get("Token"))
+                return self.operation("verify", token, lambda: self._verify(token, fields), _refuse_verify)
+            case _, "Purchase":
+                return self.visit(request, request.query.get("Token") or request.query.get("token", ""))
+        return NOT_FOUND
+
+    def callback(self, payment: Payment, *, lapsed: bool) -> Return:
+        outcome = {"ResCode": "0", "PrimaryAccNo": payment.card} if payment.receipt else {"ResCode": "-1"}
+        fields = {"OrderId": payment.order_number, "token": payment.token}
+        return Return("POST", payment.callback_url, fields | outcome)
+
+    def _request(self, token: str, fields: dict[str, Any]) -> Response:
+        terminal = fields.get("TerminalId")
+        order, amount = number(fields.get("OrderId")), number(fields.get("Amount"))
+        merchant = self.merchant_with(SADAD_MERCHANT_ID=fields.get("MerchantId"), SADAD_TERMINAL_ID=terminal)
+        if not merchant:
+            raise Refused(3)
+        for code, is_valid in {
+            1101: amount,
+            1026: order,
+            1025: fields.get("SignData") == self._sign(merchant, f"{terminal};{order};{amount}"),
+            1018: text(fields.get("LocalDateTime")),
+            1023: host_of(fields.get("ReturnUrl")),
+            1072: re.fullmatch("[A-Za-z0-9]*", str(fields.get("AdditionalData") or "")),
+            1011: not self.by_order(merchant, str(order)),
+        }.items():
+            if not is_valid:
+                raise Refused(code)
+        self.open(
+            token=token,
+            merchant=merchant,
+            order_number=str(order),
+            amount=amount,
+            callback_url=fields["ReturnUrl"],
+        )
+        return _answer(0, Token=token)
+
+    def _verify(self, token: str, fields: dict[str, Any]) -> Response:
+        payment = self.by_token(token)
+        if not payment or fields.get("SignData") != self._sign(payment.merchant, token):
+            raise Refused(-1)
+        if payment.is_open:  # Nobody knows whether this spoils the token, so assume the worst.
+            payment.state = "cancelled"
+        if payment.state != "paid":
+            return _answer({"kept": 100, "returned": 101}.get(payment.state, -1))
+        self.keep(payment)
+        return _answer(
+            0,
+            Amount=str(payment.amount),
+            OrderId=payment.order_number,
+            RetrivalRefNo=payment.receipt,
+            SystemTraceNo=payment.receipt[-5:].zfill(6),
+        )
+
+    def _sign(self, merchant: str, message: str) -> str:
+        # Only a shop that uses Sadad has this package.
+        from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
+        from cryptography.hazmat.primitives.ciphers import Cipher, modes
+
+        key = base64.b64decode(self.merchants[merchant]["SADAD_TERMINAL_KEY"])
+        data = message.encode()
+        padding = 8 - len(data) % 8
+        encryptor = Cipher(TripleDES(key), modes.ECB()).encryptor()
+        return base64.b64encode(encryptor.update(data + bytes([padding]) * padding)).decode()
+
+
+def _refuse_verify(refused: Refused) -> Response:
+    """Verify has no codes about the terminal: a wrong key looks like an unknown payment."""
+    return _answer(UNKNOWN if refused.code == UNKNOWN else -1)
+
+
+def _answer(code: int, **fields: str) -> Response:
+    description = _DESCRIPTIONS.get(code, "درخواست پذیرفته نشد")
+    return json_response(200, {"ResCode": str(code), "Description": description, **fields})

@@ -1,0 +1,75 @@
+"""Routes that no real provider has: planning a fault, reading the ledger, and a dashboard."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from obh_django.testing import pages
+from obh_django.testing.web import NOT_FOUND, Request, Response, json_response
+
+if TYPE_CHECKING:
+    from obh_django.testing.server import StandIn
+
+
+def route(server: StandIn, request: Request) -> Response:
+    match request.method, *request.path:
+        case "POST", "control", "fault":
+            return _plan_fault(server, request)
+        case "GET", "control", "ledger":
+            return json_response(200, server.ledger.dump())
+        case "GET", "":
+            return _dashboard(server)
+    return NOT_FOUND
+
+
+def _plan_fault(server: StandIn, request: Request) -> Response:
+    """A plan replaces every earlier one, so an empty plan ends all faults."""
+    faults = {"": server.faults} | server.own_faults
+    try:
+        plan = json.loads(request.body)
+        fault = dict(plan)
+        if (provider := fault.pop("provider", None) or "") not in faults:
+            raise ValueError(
+                f"There is no provider {provider!r}. Choose from {', '.join(server.own_faults)}."
+            )
+        for each in faults.values():
+            each.clear()
+        if fault:
+            faults[provider].inject(**fault)
+    except (TypeError, ValueError) as error:
+        return json_response(400, {"error": str(error)})
+    return json_response(200, {"data": plan})
+
+
+def _dashboard(server: StandIn) -> Response:
+    books = server.ledger.dump()
+    tables = {
+        "obh": [
+            {
+                "Order": payment["externalOrderId"] or "",
+                "Reference": payment["reference"],
+                "Rials": f"{int(payment['amount']):,}",
+                "Status": payment["status"],
+            }
+            for payment in books["payments"].values()
+        ]
+    }
+    for name, payments in books["banks"].items():
+        tables[name] = [
+            {
+                "Order": payment["order_number"],
+                "Reference": payment["receipt"],
+                "Rials": f"{payment['amount']:,}",
+                "Status": payment["state"],
+                "Card": payment["card"],
+                "Refunds": "\n".join(
+                    f"{refund['amount']:,} ({datetime.fromtimestamp(refund['at'], UTC):%Y-%m-%d %H:%M} UTC)"
+                    for refund in payment["refunds"]
+                ),
+                "Token": token,
+            }
+            for token, payment in payments.items()
+        ]
+    return pages.dashboard(tables)

@@ -1,0 +1,124 @@
+"""The stand-ins' pages. Each is in English and Persian, and says that it is fake."""
+
+from html import escape
+
+from obh_django.testing.rules import GATEWAYS
+from obh_django.testing.web import Response
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>Fake bank</title>
+<style>
+  body {{ margin: 0; background: #fff8e1; color: #222; font: 1rem/1.6 system-ui, sans-serif; text-align: center }}
+  header {{ padding: .8rem; background: #222; color: #ffd54f; font-weight: 700 }}
+  main {{ padding: 0 1rem }}
+  h1 {{ font-size: 1.6rem }}
+  [lang=fa] {{ display: block }}
+  .card {{ max-width: 24rem; margin: 2rem auto; padding: 1rem; background: #fff; border: 2px dashed #b58900;
+    overflow-wrap: anywhere }}
+  button {{ margin: .3rem; padding: .5rem 2rem; border: 1px solid #222; background: #fff; color: #222; font: inherit }}
+  button[value=pay] {{ background: #222; color: #fff }}
+  small {{ display: block; margin-top: 1rem; color: #555 }}
+  section {{ margin: 2rem 0; overflow-x: auto }}
+  table {{ margin: auto; background: #fff; border-collapse: collapse }}
+  th, td {{ padding: .3rem .7rem; border: 1px solid #ccc; white-space: pre }}
+</style>
+<header>{banner}</header>
+<main>{content}</main>
+</html>
+"""
+_PERSIAN = {
+    "FAKE BANK: a stand-in for testing. No real money moves.": "بانک ساختگی، فقط برای آزمایش. پولی جابه‌جا نمی‌شود.",
+    "Pay": "پرداخت",
+    "Cancel": "انصراف",
+    "Return to the shop": "بازگشت به فروشگاه",
+    "There is no such payment.": "چنین پرداختی وجود ندارد.",
+    "This page has been used, or has expired.": "این صفحه قبلاً باز شده یا مهلت آن گذشته است.",
+    "The Referer is not on the shop's domain.": "نشانی ارجاع‌دهنده با دامنهٔ فروشگاه یکی نیست.",
+    "No payments yet.": "هنوز پرداختی ثبت نشده است.",
+    "Order": "سفارش",
+    "Reference": "شمارهٔ مرجع",
+    "Rials": "ریال",
+    "Status": "وضعیت",
+    "Card": "کارت",
+    "Refunds": "بازپرداخت‌ها",
+    "Token": "توکن",
+}
+_PERSIAN_DIGITS = str.maketrans("0123456789,", "۰۱۲۳۴۵۶۷۸۹٬")
+
+
+def payment(
+    gateway: str,
+    amount: int,
+    *,
+    description: str,
+    reference: str,
+    referer: str,
+    fields: dict[str, str] | None = None,
+) -> Response:
+    """The page where the customer pays or cancels. It posts `fields` and `action` to its own address."""
+    rials = f"{amount:,}"
+    return _page(f"""<form class="card" method="post">{_hidden(fields or {})}
+  <p>{_name(gateway)}</p>
+  <h1>{_both(f"{rials} rials", f"{rials.translate(_PERSIAN_DIGITS)} ریال")}</h1>
+  <p><bdi>{escape(description)}</bdi></p>
+  <button name="action" value="pay" aria-label="Pay">{_say("Pay")}</button>
+  <button name="action" value="cancel" aria-label="Cancel">{_say("Cancel")}</button>
+  <small>{escape(reference)}<br>Referer: <span id="referer">{escape(referer or "none")}</span></small>
+</form>""")
+
+
+def post_back(url: str, fields: dict[str, str]) -> Response:
+    return _page(f"""<form class="card" method="post" action="{escape(url)}">{_hidden(fields)}
+  <button>{_say("Return to the shop")}</button>
+</form>
+<script>document.forms[0].submit()</script>""")
+
+
+def problem(status: int, message: str) -> Response:
+    return _page(f'<p class="card">{_say(message)}</p>', status)
+
+
+def dashboard(tables: dict[str, list[dict[str, str]]]) -> Response:
+    """A table for each provider, with its newest payment first."""
+    return _page(
+        "".join(
+            f'<section id="{provider}"><h2>{_name(provider)}</h2>{_table(rows[::-1])}</section>'
+            for provider, rows in tables.items()
+        )
+    )
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    if not rows:
+        return f"<p>{_say('No payments yet.')}</p>"
+    lines = ["".join(f"<th>{_say(heading)}</th>" for heading in rows[0])]
+    lines += ["".join(f"<td>{escape(cell)}</td>" for cell in row.values()) for row in rows]
+    return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>"
+
+
+def _page(content: str, status: int = 200) -> Response:
+    banner = _say("FAKE BANK: a stand-in for testing. No real money moves.")
+    return Response(status, _PAGE.format(banner=banner, content=content).encode(errors="replace"))
+
+
+def _hidden(fields: dict[str, str]) -> str:
+    return "".join(
+        f'<input type="hidden" name="{name}" value="{escape(value)}">' for name, value in fields.items()
+    )
+
+
+def _name(provider: str) -> str:
+    gateway = GATEWAYS.get(provider)
+    return _both(gateway["name"], gateway["displayName"]) if gateway else provider.upper()
+
+
+def _say(english: str) -> str:
+    return _both(english, _PERSIAN[english])
+
+
+def _both(english: str, persian: str) -> str:
+    return f'<span>{english}</span> <span lang="fa" dir="rtl">{persian}</span>'
