@@ -125,14 +125,13 @@ class _Call:
         return json_response(200, {"data": offered})
 
     def ping(self) -> Response:
-        return json_response(200, {"data": {"ok": True, "service": self.service}})
+        return json_response(200, {"ok": True, "service": {"slug": self.service, "name": self.service}})
 
     def report(self) -> Response:
         data = rules.read_report(self.request)
         is_new = self.server.ledger.report(data, service=self.service)
-        return json_response(
-            201 if is_new else 200, {"data": {"reference": data["reference"], "status": data["status"]}}
-        )
+        filed = {"status": data["status"].upper(), "created": is_new}
+        return json_response(201 if is_new else 200, {"data": filed})
 
 
 def _error(refusal: Refusal, request_id: str) -> Response:

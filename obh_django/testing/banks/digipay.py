@@ -30,6 +30,10 @@ class Digipay(Bank):
     refund_status = 0
     #: Whether a customer who cancels comes back by a GET with no fields.
     bare_cancel = False
+    #: How a customer pays, unless `finish` is told: 0 card, 5 credit, 11 wallet, 13 pay later, 24 credit card.
+    usual_type = 0
+    #: The guide's login is multipart. Some clients send a plain form.
+    accepts_plain_login = False
 
     def __init__(self, url: str, clock: Callable[[], float]) -> None:
         super().__init__(url, clock)
@@ -42,8 +46,8 @@ class Digipay(Bank):
             for name in ("USERNAME", "PASSWORD", "CLIENT_ID", "CLIENT_SECRET")
         }
 
-    def finish(self, token: str, *, paid: bool = True, type: int = 0) -> Return:
-        """`type` is how the customer pays: 0 card, 5 credit, 11 wallet, 13 pay later, 24 credit card."""
+    def finish(self, token: str, *, paid: bool = True, type: int | None = None) -> Return:
+        type = self.usual_type if type is None else type
         with self._lock:
             payment = self._payments[token]
             if type in _CREDIT_TYPES and not payment.details["has_basket"]:
@@ -104,7 +108,7 @@ class Digipay(Bank):
         return _with_url_faults(operation) if kind == "open" else operation
 
     def _login(self, request: Request) -> Response:
-        form = _multipart(request)
+        form = _multipart(request) | (request.form if self.accepts_plain_login else {})
         merchant = self.merchant_with(
             DIGIPAY_USERNAME=form.get("username"), DIGIPAY_PASSWORD=form.get("password")
         )
@@ -241,7 +245,7 @@ def _is_basket(basket: Any) -> bool:
     return False
 
 
-def _multipart(request: Request) -> dict[object, object]:
+def _multipart(request: Request) -> dict[Any, Any]:
     message = email.message_from_bytes(
         f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + request.body
     )

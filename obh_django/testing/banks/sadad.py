@@ -24,6 +24,8 @@ class Sadad(Bank):
     refusals = {"revoked_key": 1025, "inactive": 23, "provider_error": 1002, "order_conflict": 1011}
     receipt_length = 12
     verify_within = 15 * MINUTE
+    #: Published answers have their code as a string. Some clients read only a number.
+    numeric_codes = False
 
     def credentials(self, merchant: str) -> dict[str, str]:
         return {
@@ -38,11 +40,13 @@ class Sadad(Bank):
             case "POST", "api", "v0", "Request", "PaymentRequest":
                 token = secrets.token_hex(24).upper()
                 return self.operation(
-                    "open", token, lambda: self._request(token, fields), lambda no: _answer(no.code)
+                    "open", token, lambda: self._request(token, fields), lambda no: self._answer(no.code)
                 )
             case "POST", "api", "v0", "Advice", "Verify":
                 token = text(fields.get("Token"))
-                return self.operation("verify", token, lambda: self._verify(token, fields), _refuse_verify)
+                return self.operation(
+                    "verify", token, lambda: self._verify(token, fields), self._refuse_verify
+                )
             case _, "Purchase":
                 return self.visit(request, request.query.get("Token") or request.query.get("token", ""))
         return NOT_FOUND
@@ -76,7 +80,7 @@ class Sadad(Bank):
             amount=amount,
             callback_url=fields["ReturnUrl"],
         )
-        return _answer(0, Token=token)
+        return self._answer(0, Token=token)
 
     def _verify(self, token: str, fields: dict[str, Any]) -> Response:
         payment = self.by_token(token)
@@ -85,9 +89,9 @@ class Sadad(Bank):
         if payment.is_open:  # Nobody knows whether this spoils the token, so assume the worst.
             payment.state = "cancelled"
         if payment.state != "paid":
-            return _answer({"kept": 100, "returned": 101}.get(payment.state, -1))
+            return self._answer({"kept": 100, "returned": 101}.get(payment.state, -1))
         self.keep(payment)
-        return _answer(
+        return self._answer(
             0,
             Amount=str(payment.amount),
             OrderId=payment.order_number,
@@ -106,12 +110,11 @@ class Sadad(Bank):
         encryptor = Cipher(TripleDES(key), modes.ECB()).encryptor()
         return base64.b64encode(encryptor.update(data + bytes([padding]) * padding)).decode()
 
+    def _refuse_verify(self, refused: Refused) -> Response:
+        """Verify has no codes about the terminal: a wrong key looks like an unknown payment."""
+        return self._answer(UNKNOWN if refused.code == UNKNOWN else -1)
 
-def _refuse_verify(refused: Refused) -> Response:
-    """Verify has no codes about the terminal: a wrong key looks like an unknown payment."""
-    return _answer(UNKNOWN if refused.code == UNKNOWN else -1)
-
-
-def _answer(code: int, **fields: str) -> Response:
-    description = _DESCRIPTIONS.get(code, "درخواست پذیرفته نشد")
-    return json_response(200, {"ResCode": str(code), "Description": description, **fields})
+    def _answer(self, code: int, **fields: str) -> Response:
+        description = _DESCRIPTIONS.get(code, "درخواست پذیرفته نشد")
+        res_code = code if self.numeric_codes else str(code)
+        return json_response(200, {"ResCode": res_code, "Description": description, **fields})
