@@ -1,5 +1,9 @@
 """The stand-in keeps OBH's awkward rules, and the kit works where merchants use it."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 import requests
 from django.db import transaction
@@ -20,7 +24,7 @@ def http():
 
 @pytest.fixture
 def create(obh, http):
-    def create(key="k", **fields):
+    def create(key="k", service_key=SERVICE_KEY, **fields):
         request = {
             "externalOrderId": "1",
             "amount": "5000",
@@ -28,7 +32,7 @@ def create(obh, http):
             "description": "Tea",
             **fields,
         }
-        headers = {"Authorization": f"Bearer {SERVICE_KEY}", "Idempotency-Key": key}
+        headers = {"Authorization": f"Bearer {service_key}", "Idempotency-Key": key}
         response = http.post(f"{obh.server.url}/api/v1/payments", json=request, headers=headers)
         return response.status_code, response.json().get("data") or response.json()["error"]["code"]
 
@@ -72,6 +76,81 @@ def test_the_bank_is_marked_fake_and_sends_the_webhook_before_the_redirect(obh, 
     response = http.post(url, {"action": "cancel"}, allow_redirects=False)
     assert (response.status_code, response.headers["Location"].endswith("&status=failed")) == (303, True)
     assert b'"payment.failed"' in webhooks[0]
+
+
+def test_mobiles_and_descriptions_are_normalised_before_they_are_compared(create):
+    assert create(customer={"mobile": "00989123456789"})[0] == 201
+    assert create(customer={"mobile": "09123456789"}, description=" Tea ")[0] == 200
+
+
+def test_a_gateway_that_is_not_offered_is_a_lasting_503(obh, create, http):
+    obh.server.gateways = ["mellat"]
+    listed = http.get(f"{obh.server.url}/api/v1/gateways", headers={"Authorization": f"Bearer {SERVICE_KEY}"})
+    assert [gateway["code"] for gateway in listed.json()["data"]] == ["mellat"]
+    assert (create(), obh.payments) == ((503, "GATEWAY_NOT_AVAILABLE"), [])
+
+
+def test_a_payment_that_the_bank_does_not_confirm_stays_pending(obh, create):
+    url = obh.server.ledger.finish(create()[1]["reference"], paid=True, confirmed=False)
+    assert (url.endswith("&status=pending"), create()[1]["status"]) == (True, "pending")
+
+
+def test_each_service_has_its_own_payments_and_secret(obh, create, http):
+    key, ledger = obh.server.add_service("second")["SERVICE_KEY"], obh.server.ledger
+    (_, ours), (status, theirs) = create(), create(service_key=key)
+    assert (status, theirs["service"]) == (201, "second")
+    url = f"{obh.server.url}/api/v1/payments/{ours['reference']}"
+    assert http.get(url, headers={"Authorization": f"Bearer {key}"}).status_code == 404
+    assert ledger.sign(b"", "second")["OBH-Signature"][-64:] != ledger.sign(b"")["OBH-Signature"][-64:]
+
+
+def test_reports_are_strict_and_a_final_one_never_changes(obh, create, http):
+    time, url = "2026-01-02T10:00:00+03:30", f"{obh.server.url}/api/v1/finance"
+    nulls = "providerReference traceNumber maskedCardNumber resultText resultCode installment"
+    usual = dict.fromkeys([*nulls.split(), "callbackReceivedAt", "completedAt", "failedAt"])
+    usual |= {"reference": "PAY-1", "orderId": "9", "attempt": 1, "gateway": "sadad", "gatewayOrderId": "7"}
+    usual |= {"amount": "5000", "currency": "IRR", "description": "Tea", "status": "completed"}
+    usual |= {"environment": "test", "createdAt": time}
+    http.headers["Authorization"] = f"Bearer {SERVICE_KEY}"
+
+    def report(**changes):
+        data = {name: value for name, value in (usual | changes).items() if value is not ...}
+        event = {"type": "payment.snapshot", "eventId": f"{data['reference']}:{data['status']}"}
+        response = http.post(f"{url}/events", json=event | {"sentAt": time, "data": data})
+        return response.status_code if response.ok else response.json()["error"]["code"]
+
+    create()
+    obh.inject("retired", times=None)
+    assert [report(), report()] == [201, 200]
+    assert [report(status="failed"), report(amount="1")] == ["STATE_CONFLICT", "AMOUNT_CONFLICT"]
+    assert {report(reference="PAY-2"), report(reference="PAY-2", orderId="1")} == {"INTERNAL_ERROR"}
+    assert {report(failedAt=...), report(colour="red"), report(createdAt=time[:19])} == {"VALIDATION_ERROR"}
+    assert (obh.server.reports, http.get(f"{url}/ping").json()["ok"]) == ({"PAY-1": usual}, True)
+    obh.server.has_finance = False
+    assert http.get(f"{url}/ping").status_code == 404
+
+
+def test_the_dashboard_shows_order_ids_as_text(obh, create, http):
+    create(externalOrderId="<i>1")
+    assert "<td>&lt;i&gt;1</td>" in http.get(obh.server.url).text
+
+
+def test_the_command_prints_a_banks_settings_and_takes_faults_for_it(obh, http):
+    command = [sys.executable, "-m", "obh_django.testing", "--port", "0", "--bank", "zarinpal"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            printed = {}
+            while "OBH_ZARINPAL_GRAPHQL_URL" not in printed:
+                line = next(process.stdout).strip()
+                printed.update([line.split("=")] if "=" in line else [])
+            plan = json.dumps({"name": "outage", "provider": "zarinpal"})
+            assert http.post(f"{printed['OBH_BASE_URL']}/control/fault", plan).ok
+            assert http.get(f"{printed['OBH_BASE_URL']}/api/v1/gateways").status_code == 401
+            assert http.post(f"{printed['OBH_ZARINPAL_URL']}/pg/v4/payment/request.json").status_code == 503
+        finally:
+            process.terminate()
+    merchant_id = obh.server.banks["zarinpal"].settings()["ZARINPAL_MERCHANT_ID"]
+    assert (printed["OBH_ZARINPAL_MERCHANT_ID"], printed["OBH_SIMULATOR"]) == (merchant_id, "true")
 
 
 def test_the_kit_shows_a_receivers_error(obh):

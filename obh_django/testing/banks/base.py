@@ -239,7 +239,7 @@ def text(value: object) -> str:
 
 def number(value: object) -> int:
     """A positive 64-bit number, given as a number or in ASCII digits. Anything else is 0."""
-    digits = str(value)
+    digits = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     return int(digits) if re.fullmatch("[0-9]{1,19}", digits) and int(digits) < 2**63 else 0
 
 
