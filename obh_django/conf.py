@@ -1,18 +1,17 @@
 """Settings, read when used: a Django setting, else the environment variable, else the default."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from urllib.parse import urlsplit
 
-import environ  # type: ignore[import-untyped]
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from obh_django.text import absolute_url
 
-_env = environ.Env()
 _PADDING = " \t\r\n\xa0'\""
 
 
@@ -24,7 +23,7 @@ class Secret:
 
 
 def _text(name: str) -> str:
-    value = getattr(settings, name) if hasattr(settings, name) else _env.str(name, default="")
+    value = getattr(settings, name) if hasattr(settings, name) else os.environ.get(name)
     if isinstance(value, timedelta):
         value = value.total_seconds()
     elif isinstance(value, list | tuple):

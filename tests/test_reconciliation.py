@@ -19,7 +19,7 @@ from tests.helpers import (
     receiving,
     start,
 )
-from tests.orders.models import User
+from tests.orders.models import Order, User
 
 pytestmark = pytest.mark.usefixtures("obh")
 
@@ -161,3 +161,20 @@ def test_closing_returns_an_attempt_that_a_webhook_settled_during_the_read(obh, 
     attempt = start()
     monkeypatch.setattr("obh_django.services.reconciliation.ask", lambda *args: obh.pay(attempt) and None)
     assert services.close_attempt(attempt).outcome == "paid"
+
+
+@pytest.mark.parametrize(
+    "service",
+    [
+        services.sync_payment,
+        services.close_attempt,
+        services.accept_payment,
+        services.mark_refunded,
+        lambda each: services.link_payment(each, "x"),
+    ],
+)
+def test_an_order_in_place_of_an_attempt_touches_nobody_elses_payment(service):
+    other = start("another-customers")
+    with pytest.raises(TypeError, match="not Order"):
+        service(Order.objects.create(pk=other.pk))
+    assert fresh(other).version == other.version

@@ -152,3 +152,9 @@ def test_obh_check_names_the_trouble(obh, fault, message, status):
     with pytest.raises(CommandError, match=message) as caught:
         call_command("obh_check", stdout=io.StringIO())
     assert caught.value.returncode == status
+
+
+@pytest.mark.parametrize("written", ["${USE_SIMULATOR}", "$USE_SIMULATOR"])
+def test_an_unexpanded_variable_never_selects_live_money(monkeypatch, written):
+    monkeypatch.setenv("OBH_SIMULATOR", written)
+    assert "OBH_SIMULATOR is '$" in problems()["E003"]

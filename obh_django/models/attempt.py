@@ -167,6 +167,16 @@ class PaymentAttempt(models.Model):
         """Rows from the write database, since a replica may be behind."""
         return cls.objects.using(router.db_for_write(cls))
 
+    @classmethod
+    def reread(cls, attempt: PaymentAttempt) -> PaymentAttempt:
+        """A fresh copy of what a caller passed. An order's pk would name another customer's attempt."""
+        if not isinstance(attempt, PaymentAttempt):
+            raise TypeError(
+                f"Expected a PaymentAttempt, not {type(attempt).__name__}. "
+                "Find an order's attempts with PaymentAttempt.objects.for_order(order)."
+            )
+        return cls.current().get(pk=attempt.pk)
+
     def reload(self) -> None:
         self.refresh_from_db(using=router.db_for_write(PaymentAttempt))
 

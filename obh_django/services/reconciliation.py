@@ -172,7 +172,7 @@ def dismiss_unlinked(
 
 
 def _load(attempt: PaymentAttempt, obstacle: Obstacle, version: int | None) -> PaymentAttempt:
-    attempt = PaymentAttempt.current().get(pk=attempt.pk)
+    attempt = PaymentAttempt.reread(attempt)
     _require(attempt, obstacle, version)
     return attempt
 

@@ -18,7 +18,7 @@ from obh_django.exceptions import (
     ServiceRefused,
 )
 from obh_django.logs import log
-from obh_django.models import Action, Answer, Cause, PaymentAttempt, Reason, Route, Status, sql
+from obh_django.models import Action, Answer, Cause, PaymentAttempt, Reason, Route, Status
 from obh_django.models.states import PAYMENT_REASONS, TRANSITIONS
 from obh_django.services.delivery import delivering
 from obh_django.services.scheduling import keep_workers_away
@@ -36,7 +36,7 @@ _CONFLICTS: dict[str | None, Reason] = {
 
 def sync_payment(attempt: PaymentAttempt) -> PaymentAttempt:
     """Resend a started attempt, or read an unfinished one, and record what OBH says."""
-    [attempt] = sql.select(PaymentAttempt, "id = %s", attempt.pk)
+    attempt = PaymentAttempt.reread(attempt)
     with delivering(Route.SYNC) as cause:
         version = attempt.version
         if sync(attempt, cause, Patience.full()) and attempt.version == version:
