@@ -22,13 +22,23 @@ class Secret:
     value: str = field(repr=False)
 
 
-def _text(name: str) -> str:
-    value = getattr(settings, name) if hasattr(settings, name) else os.environ.get(name)
+def text(name: str) -> str:
+    return as_text(getattr(settings, name) if hasattr(settings, name) else os.environ.get(name))
+
+
+def split(text: str) -> list[str]:
+    return [part for each in text.split(",") if (part := each.strip(_PADDING))]
+
+
+def as_text(value: object) -> str:
     if isinstance(value, timedelta):
         value = value.total_seconds()
     elif isinstance(value, list | tuple):
         value = ",".join(map(str, value))
     return "" if value is None else str(value).strip(_PADDING)
+
+
+_text = text
 
 
 def _seconds(name: str, default: float) -> float:

@@ -1,11 +1,29 @@
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from django.utils.translation import gettext_lazy as _
 
 if TYPE_CHECKING:
     from obh_django.models import PaymentAttempt
+
+
+class Trouble(Enum):
+    """Why a call brought no usable answer. Private."""
+
+    #: A timeout, no connection, or a page that is not the provider's. Three in a row are an outage.
+    SILENT = auto()
+    #: The provider answered, without saying what became of the request.
+    UNCLEAR = auto()
+    #: It is still working on an earlier copy of the request.
+    UNREADY = auto()
+    #: It opened no payment, and may or may not the next time.
+    DECLINED = auto()
+    #: It can never be asked again.
+    GONE = auto()
+    #: No call was made, because it is down or has asked for a pause.
+    NOT_CALLED = auto()
 
 
 class CheckoutError(Exception):
@@ -23,6 +41,7 @@ class CheckoutError(Exception):
         request_id: str | None = None,
         details: list[dict[str, str]] | None = None,
         retry_after: float | None = None,
+        trouble: Trouble = Trouble.UNCLEAR,
     ) -> None:
         super().__init__(message)
         self.attempt = attempt
@@ -30,6 +49,7 @@ class CheckoutError(Exception):
         self.request_id = request_id
         self.details = details
         self.retry_after = retry_after
+        self.trouble = trouble
 
 
 class InvalidPayment(CheckoutError):
@@ -57,20 +77,20 @@ class PaymentConflict(CheckoutError):
 
 
 class OutcomeUnknown(CheckoutError):
-    """OBH gave no usable answer in time. The attempt keeps its status."""
+    """The provider gave no usable answer in time. The attempt keeps its status."""
 
     retryable = True
     user_message = _("We are still checking your payment. Please do not pay again.")
 
 
 class PaymentRejected(CheckoutError):
-    """OBH refused the request as invalid, or the payment had already failed."""
+    """The provider refused the request as invalid, or the payment had already failed."""
 
     user_message = _("The payment could not be started, and nothing was charged.")
 
 
 class ServiceRefused(CheckoutError):
-    """OBH will not serve this shop until someone mends the key, the service or the base URL."""
+    """The provider will not serve this shop until someone mends a credential, an address or the service."""
 
     user_message = _("Online payment is not available right now. Please try again later.")
 

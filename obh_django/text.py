@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from django.utils.encoding import iri_to_uri
 
 MAX_URL_LENGTH = 2048
+_MOBILE = re.compile(r"(?<![0-9A-Za-z])(\+?98|0)9[0-9]{9}(?![0-9A-Za-z])")
 
 
 def as_typed(text: str) -> str:
@@ -21,6 +23,18 @@ def as_typed(text: str) -> str:
 def one_line(text: str, limit: int) -> str:
     """Make `text` fit any database column and unable to forge a line of a log."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", text[:limit]).strip()
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """For an error's words. Mobile numbers go too."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[secret]")
+    return _MOBILE.sub("[mobile]", text)
+
+
+def field_text(value: object, limit: int = 64) -> str:
+    """A field of an answer that may come as text or as a whole number. Anything else is dropped."""
+    return one_line(str(value), limit) if type(value) in (str, int) else ""
 
 
 def redirect_target(url: str) -> str | None:
