@@ -4,14 +4,18 @@ Its calls return values, and raise only when there is no usable answer: `Service
 address are refused, and otherwise `OutcomeUnknown`. Each takes `until`, the `time.monotonic()` by which it must end.
 """
 
+import json
 import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
+from secrets import randbelow
 from typing import ClassVar
+from zoneinfo import ZoneInfo
 
 import requests
+from django.utils import timezone
 
 from obh_django.accounts import Account
 from obh_django.conf import Secret
@@ -28,7 +32,7 @@ from obh_django.providers.values import (
     Standing,
     Taken,
 )
-from obh_django.text import as_typed, one_line, without_secrets
+from obh_django.text import as_typed, field_text, one_line, without_secrets
 
 
 class Provider(ABC):
@@ -141,8 +145,22 @@ class Bank(Provider):
     def unclear(self, code: str, trouble: Trouble = Trouble.UNCLEAR) -> OutcomeUnknown:
         return OutcomeUnknown(f"{self.name} answered {code or 'without a code'}.", code=code, trouble=trouble)
 
+    def declined(self, code: str, words: object = None) -> Declined:
+        return Declined(code=code, message=f"{self.name} answered {code}. {self.clean(words, 300)}".strip())
+
     def refusal(self, code: str, remedy: str) -> ServiceRefused:
         return ServiceRefused(f"{self.name} refuses this shop ({code}). {remedy}", code=code)
+
+    def empty_purchase(self) -> Purchase:
+        """Nobody can pay no rials, so asking for them tries the credentials and opens nothing."""
+        return Purchase(
+            order_number=1 + randbelow(2**52),
+            order_id="ping",
+            amount=0,
+            description="ping",
+            mobile="",
+            callback_url=self.account.return_url() or "",
+        )
 
     @abstractmethod
     def open(self, purchase: Purchase, until: float) -> Opened | Declined:
@@ -179,3 +197,53 @@ class Bank(Provider):
     def confirm_delivery(self, purchase: Purchase, until: float) -> Declined | None:
         """For `credit_methods`. It is safe to repeat."""
         raise NotImplementedError
+
+
+def json_post(
+    url: str,
+    fields: Mapping[str, object],
+    bearer: Secret | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> requests.Request:
+    """A `Secret` in `fields` is sent as its value, so callers never hold one in the clear."""
+    return requests.Request(
+        "POST",
+        url,
+        headers={"Accept": "application/json", "Content-Type": "application/json", **(headers or {})}
+        | ({"Authorization": f"Bearer {bearer.value}"} if bearer else {}),
+        data=json.dumps(fields, default=lambda secret: secret.value).encode(),
+    )
+
+
+def tehran_now() -> datetime:
+    return timezone.now().astimezone(ZoneInfo("Asia/Tehran"))
+
+
+def result_code(value: object) -> str:
+    """A bank's code, sent as text or as a number, in one spelling. Anything else is empty."""
+    text = field_text(value)
+    return str(int(text)) if re.fullmatch(r"-?[0-9]{1,5}", text) else ""
+
+
+def stated_number(value: object) -> int | None:
+    """None if the bank left it out. One that is unreadable is 0, which matches no amount or order number."""
+    if value is None or value == "":
+        return None
+    match = re.fullmatch(r"0*([0-9]{1,18})(\.0+)?", str(value).strip())
+    return int(match[1]) if match else 0
+
+
+def masked_card(value: object) -> str:
+    """At most the first six digits and the last four, whatever the bank sent."""
+    text = as_typed(field_text(value))
+    digits = re.sub(r"[^0-9]", "", text)
+    if len(digits) > 10:
+        return f"{digits[:6]}******{digits[-4:]}"
+    return text if re.fullmatch(r"[0-9*xX#_-]{1,32}", text) else ""
+
+
+def callback_field(fields: Mapping[str, str], name: str, pattern: str) -> str:
+    text = fields.get(name.lower(), "").strip()
+    if not text or not re.fullmatch(pattern, text):
+        raise ValueError(f"The callback's {name} is missing, malformed or another payment's.")
+    return text

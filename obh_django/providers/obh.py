@@ -27,11 +27,17 @@ class OBHProvider(Provider):
         headers: Mapping[str, str] | None = None,
     ) -> http.Response:
         """`path` starts with a slash, and `body` is JSON."""
-        request = requests.Request(method, self.account.base_url() + path, data=body, headers=headers)
-        request.headers["Accept"] = "application/json"
-        request.headers["Authorization"] = f"Bearer {self.account.service_key().value}"
-        if body is not None:
-            request.headers["Content-Type"] = "application/json"
+        request = requests.Request(
+            method,
+            self.account.base_url() + path,
+            data=body,
+            headers={
+                "Accept": "application/json",
+                "Authorization": f"Bearer {self.account.service_key().value}",
+                **({} if body is None else {"Content-Type": "application/json"}),
+                **(headers or {}),
+            },
+        )
         return self.send(request, until)
 
     def read_error(self, response: http.Response) -> Declined:
@@ -57,17 +63,14 @@ class OBHProvider(Provider):
     def no_answer(self, response: http.Response, error: Declined) -> OutcomeUnknown | ServiceRefused:
         """The exception for an error that says nothing about the request itself."""
         remedy = self.remedy(response.status)
-        if not error.code:
-            trouble = Trouble.SILENT
-        else:
-            trouble = Trouble.GONE if response.status == 410 else Trouble.UNCLEAR
+        trouble = Trouble.GONE if response.status == 410 else Trouble.UNCLEAR
         return (ServiceRefused if remedy else OutcomeUnknown)(
             f"{error.message} {remedy or 'Try again later, under the same key.'}",
             code=error.code or None,
             request_id=error.request_id or None,
             details=error.details,
             retry_after=response.retry_after,
-            trouble=trouble,
+            trouble=trouble if error.code else Trouble.SILENT,
         )
 
     def remedy(self, status: int) -> str | None:
