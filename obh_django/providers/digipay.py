@@ -196,9 +196,10 @@ class Digipay(Bank):
             response = self.send(json_post(self.base_url() + path, fields, token, _HEADERS), until)
             if response.status != 401:
                 break
-        else:
-            raise self.refusal("401", "Ask Digipay whether this account is active, and may make this call.")
         answer = http.json_object(response.body)
+        if response.status == 401 or (response.status == 403 and "error" in answer):
+            remedy = "Ask Digipay whether this account is active, and may make this call."
+            raise self.refusal(str(response.status), remedy)
         result = http.as_object(answer.get("result"))
         if "status" not in result:
             raise self.unreadable(response)

@@ -34,7 +34,7 @@ class Finance(OBHProvider):
         if status in {404, 405, 410}:
             return (
                 f"This server takes no reports. Check {self.account.label('BASE_URL')}, "
-                f"or set {self.account.label('REPORTS')}=false."
+                f"or set {self.account.label('REPORTS')} to false."
             )
         return super().remedy(status)
 
