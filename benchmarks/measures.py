@@ -16,7 +16,7 @@ from django.utils import timezone
 from benchmarks.filling import copy_attempt
 from benchmarks.models import HandWrittenPayment
 from benchmarks.remote_obh import remote_obh
-from obh_django import conf, services
+from obh_django import accounts, services
 from obh_django.models import PaymentAttempt
 
 Pay = Callable[[str], None]
@@ -68,7 +68,9 @@ def compare(label: str, rounds: int, *, tls: bool = False) -> None:
 
         ways = [
             partial(with_the_app, pay),
-            partial(by_hand, pay, f"{conf.base_url()}/payments", conf.service_key().value),
+            partial(
+                by_hand, pay, f"{accounts.get().base_url()}/payments", accounts.get().service_key().value
+            ),
         ]
         times = [[seconds(way) - at_the_bank.pop() for way in ways] for _ in range(rounds + 20)][20:]
     ours, theirs = (median(column) * 1000 for column in zip(*times, strict=True))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from urllib.parse import urlsplit
+from typing import cast
+from urllib.parse import urljoin, urlsplit
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -13,6 +14,8 @@ from django.utils.module_loading import import_string
 from obh_django import conf
 from obh_django.conf import Secret
 from obh_django.text import absolute_url
+
+Source = Mapping[str, object] | Callable[[str], object]
 
 DEFAULT = "default"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -107,6 +110,16 @@ class Account:
             )
         return url or None
 
+    def site_url(self, path: str) -> str:
+        """The absolute URL of one of the app's routes, made from that of its neighbour `obh:return`."""
+        url = self.return_url() or ""
+        if not urlsplit(url).path.endswith("/return/"):
+            raise self.error(
+                "RETURN_URL",
+                "must be set to take payments through a bank, like https://shop.example/obh/return/.",
+            )
+        return urljoin(url, f"../{path}")
+
     def bank_proxy(self) -> Secret | None:
         proxy = self.secret("BANK_PROXY")
         if proxy.value and not re.fullmatch(r"(https?|socks5h?)://[!-~]+", proxy.value):
@@ -154,36 +167,41 @@ def get(name: str = DEFAULT) -> Account:
     """An unknown name gives an account that does not `exist`, and has no credentials."""
     if name == DEFAULT:
         return Account()
-    source = further_accounts()
-    own = (
-        (source.get(name) if isinstance(source, Mapping) else source(name)) if NAME.fullmatch(name) else None
-    )
+    own = _look_up(name) if NAME.fullmatch(name) else None
     if own is not None and not isinstance(own, Mapping):
+        del own  # It may hold credentials, and a debug page would print it.
         raise ImproperlyConfigured(f"OBH_ACCOUNTS must give {name!r} a dict of settings, or None.")
     return Account(name, own or {}, exists=own is not None)
 
 
 def listed() -> list[Account]:
     """The default account, and those that OBH_ACCOUNTS lists. A function's accounts cannot be listed."""
-    source = further_accounts()
-    names = list(source) if isinstance(source, Mapping) else []
-    if wrong := [name for name in names if name == DEFAULT or not NAME.fullmatch(str(name))]:
+    names = _names()
+    if wrong := [name for name in names if name == DEFAULT or not NAME.fullmatch(name)]:
         raise ImproperlyConfigured(
             f"OBH_ACCOUNTS names {wrong[0]!r}. Use up to 64 letters, digits, '_', '.' or '-', and not 'default'."
         )
-    return [Account(), *(get(str(name)) for name in names)]
+    return [Account(), *map(get, names)]
 
 
-def further_accounts() -> Mapping[str, object] | Callable[[str], object]:
-    source = getattr(settings, "OBH_ACCOUNTS", None)
+def further_accounts() -> Source:
+    source: Source | str | None = getattr(settings, "OBH_ACCOUNTS", None)
     if isinstance(source, Mapping) or callable(source):
-        return source  # type: ignore[no-any-return]
-    if not (path := conf.text("OBH_ACCOUNTS")):
-        return {}
+        return source
     try:
-        return import_string(path)  # type: ignore[no-any-return]
+        return cast(Source, import_string(conf.text("OBH_ACCOUNTS")) if conf.text("OBH_ACCOUNTS") else {})
     except ImportError:
         # The value stays out of the message: it may be credentials, written as JSON by mistake.
         raise ImproperlyConfigured(
             "OBH_ACCOUNTS must be a dict, or the dotted path of a function that can be imported."
         ) from None
+
+
+def _look_up(name: str) -> object:
+    source = further_accounts()
+    return source.get(name) if isinstance(source, Mapping) else source(name)
+
+
+def _names() -> list[str]:
+    source = further_accounts()
+    return [str(name) for name in source] if isinstance(source, Mapping) else []

@@ -1,9 +1,14 @@
-"""System checks. Their ids are stable, and listed in docs/settings.md."""
+"""System checks. Their ids are stable, and listed in the settings reference."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
@@ -11,37 +16,92 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.urls import LocalePrefixPattern, NoReverseMatch, URLResolver, get_resolver, reverse
 
-from obh_django import conf
+from obh_django import accounts, conf, providers
+from obh_django.accounts import Account
+from obh_django.models import PaymentAttempt
 from obh_django.services.transactions import write_alias
 
 TAG = "obh_django"
-_IDS = {"OBH_SERVICE_KEY": "E001", "OBH_BASE_URL": "E002", "OBH_RETURN_URL": "E004"}
+#: Each of an account's settings, other than a bank's, with the id of its check and its reader.
+_READERS: dict[str, tuple[str, Callable[[Account], object]]] = {
+    "SERVICE_KEY": ("E001", lambda account: account.has_service_key() and account.service_key()),
+    "WEBHOOK_SECRET": ("E003", Account.webhook_secrets),
+    "SIMULATOR": ("E003", Account.simulator),
+    "BASE_URL": ("E002", Account.base_url),
+    "RETURN_URL": ("E004", Account.return_url),
+    "TIMEOUT": ("E003", Account.timeout),
+    "DEADLINE": ("E003", Account.deadline),
+    "MAX_TRIES": ("E003", Account.max_tries),
+    "CHECKOUT_WINDOW": ("E003", Account.checkout_window),
+    "ORDER_PREFIX": ("E003", Account.order_prefix),
+    "REPORTS": ("E003", Account.reports),
+    "BANK_PROXY": ("E002", Account.bank_proxy),
+    "GATEWAYS": ("E007", lambda account: providers.banks_of(account) and providers.default_banks(account)),
+}
+_ACCOUNT_NAMES = [*_READERS, *(name for bank in providers.BANKS.values() for name in bank.setting_names())]
+_PLAIN_NAMES = [f"OBH_{name}" for name in (*_ACCOUNT_NAMES, "ACCOUNTS", "APP_SCHEMES")]
+#: A foreign key from a shop's model would silently replace any of these.
+_ATTEMPT_PROPERTIES = {"order", "outcome", "user_message", "refunded_amount", "merchant", "change"}
+
+
+def _listed() -> list[Account]:
+    with suppress(ImproperlyConfigured):  # check_values reports it.
+        return accounts.listed()
+    return [Account()]
+
+
+def problems_of(account: Account) -> list[CheckMessage]:
+    banks = providers.banks_of(account)
+    reads: list[tuple[str, Callable[[], object]]] = [
+        (check, partial(read, account)) for check, read in _READERS.values()
+    ]
+    reads += [
+        ("E007", partial(bank.credential, name)) for bank in banks for name in bank.needed_credentials()
+    ]
+    reads += [("E007", bank.validate) for bank in banks]
+    reads += [("E007", partial(providers.validate, account))] if banks else []
+    return _failures(reads)
+
+
+def _failures(reads: Iterable[tuple[str, Callable[[], object]]]) -> list[CheckMessage]:
+    found: dict[str, CheckMessage] = {}
+    for check, read in reads:
+        try:
+            read()
+        except ImproperlyConfigured as error:
+            found.setdefault(str(error), Error(str(error), id=f"obh_django.{check}"))
+    return list(found.values())
 
 
 @register(TAG)
 def check_values(**kwargs: Any) -> list[CheckMessage]:
-    messages: list[CheckMessage] = []
-    for name, read in conf.READERS.items():
-        try:
-            read()
-        except ImproperlyConfigured as error:
-            if name == "OBH_SERVICE_KEY" and not conf.has_service_key():
-                # Only a warning, so that a build without secrets can migrate and collect static files.
-                messages.append(Warning(str(error), id="obh_django.W001"))
-            else:
-                messages.append(Error(str(error), id=f"obh_django.{_IDS.get(name, 'E003')}"))
+    messages = _failures([("E003", conf.app_schemes), ("E008", accounts.listed)])
+    is_only_account = not conf.text("OBH_ACCOUNTS").strip("{}")
+    for account in _listed():
+        messages += problems_of(account)
+        is_empty = not account.has_service_key() and not providers.banks_of(account)
+        # Only a warning, so that a build without secrets can migrate and collect static files.
+        if is_empty and (is_only_account or account.name != accounts.DEFAULT):
+            [missing] = _failures([("W001", account.service_key)])
+            messages.append(Warning(missing.msg, id=missing.id))
     return messages
 
 
 @register(TAG)
 def check_names(**kwargs: Any) -> list[CheckMessage]:
-    messages: list[CheckMessage] = []
-    for name in sorted({*dir(settings), *os.environ} - conf.READERS.keys()):
-        if name.startswith("OBH_"):
-            guess = get_close_matches(name, conf.READERS, n=1, cutoff=0.7)
-            hint = f"Did you mean {guess[0]}?" if guess else f"The settings are {', '.join(conf.READERS)}."
-            messages.append(Warning(f"{name} is not a setting, and is ignored.", hint, id="obh_django.W002"))
+    plain = sorted(name for name in {*dir(settings), *os.environ} if name.startswith("OBH_"))
+    messages = list(_misspelt(plain, _PLAIN_NAMES, str))
+    for account in _listed()[1:]:
+        messages += _misspelt(list(map(str, account.own or {})), _ACCOUNT_NAMES, account.label)
     return messages
+
+
+def _misspelt(names: list[str], known: list[str], label: Callable[[str], str]) -> Iterator[CheckMessage]:
+    for name in names:
+        if name not in known:
+            guess = get_close_matches(name, known, n=1, cutoff=0.7)
+            hint = f"Did you mean {guess[0]}?" if guess else f"The settings are {', '.join(known)}."
+            yield Warning(f"{label(name)} is not a setting, and is ignored.", hint, id="obh_django.W002")
 
 
 @register(TAG, Tags.urls)
@@ -52,23 +112,38 @@ def check_urls(**kwargs: Any) -> list[CheckMessage]:
     except NoReverseMatch:
         return_path = None
     if return_path is None:
-        return [Error("ROOT_URLCONF does not include obh_django.urls.", hint, id="obh_django.E005")]
+        # Only a warning: middleware may give each host a URLconf of its own, which no check can see.
+        hint += " If a per-host URLconf includes it, silence this."
+        return [Warning("ROOT_URLCONF does not include obh_django.urls.", hint, id="obh_django.E005")]
     for entry in get_resolver().url_patterns:
         is_localized = isinstance(entry, URLResolver) and isinstance(entry.pattern, LocalePrefixPattern)
         if is_localized and "obh" in getattr(entry, "app_dict", ()):
             problem = (
-                "obh_django.urls is under i18n_patterns(), and OBH does not follow a webhook's redirect."
+                "obh_django.urls is under i18n_patterns(), and a redirect would lose a webhook or a callback."
             )
             return [Error(problem, hint, id="obh_django.E006")]
-    try:
-        url = conf.return_url()
-    except ImproperlyConfigured:
-        return []  # check_values reports it.
-    # A suffix, since the site may be mounted under a prefix that only the web server knows.
-    if url and not unquote(urlsplit(url).path).endswith(unquote(return_path)):
-        problem = f"OBH_RETURN_URL is {url!r}, which does not lead to obh:return."
-        return [Error(problem, f"End it with {return_path}, here and at OBH.", id="obh_django.E004")]
+    for account in _listed():
+        with suppress(ImproperlyConfigured):  # check_values reports it.
+            url = account.return_url()
+            # A suffix, since the site may be mounted under a prefix that only the web server knows.
+            if url and not unquote(urlsplit(url).path).endswith(unquote(return_path)):
+                problem = f"{account.label('RETURN_URL')} is {url!r}, which does not lead to obh:return."
+                return [Error(problem, f"End it with {return_path}.", id="obh_django.E004")]
     return []
+
+
+@register(TAG, Tags.models)
+def check_relations(**kwargs: Any) -> list[CheckMessage]:
+    return [
+        Error(
+            f"Its reverse accessor replaces PaymentAttempt.{name}, so paid orders would not be fulfilled.",
+            'Give the field another related_name, such as "+".',
+            obj=relation.field,
+            id="obh_django.E009",
+        )
+        for relation in PaymentAttempt._meta.related_objects
+        if (name := relation.get_accessor_name()) in _ATTEMPT_PROPERTIES
+    ]
 
 
 @register(TAG)
@@ -81,6 +156,42 @@ def check_sqlite(**kwargs: Any) -> list[CheckMessage]:
         hint = f'Set DATABASES["{connection.alias}"]["OPTIONS"]["transaction_mode"] to "IMMEDIATE".'
         return [Warning(problem, hint, id="obh_django.W003")]
     return []
+
+
+@register(TAG)
+def check_isolation(**kwargs: Any) -> list[CheckMessage]:
+    """The server's own default is asked for only where checks may connect: `migrate` and `check --database`."""
+    connection = connections[write_alias()]
+    level = connection.settings_dict["OPTIONS"].get("isolation_level")
+    if (
+        level is None
+        and connection.vendor == "postgresql"
+        and connection.alias in (kwargs.get("databases") or ())
+    ):
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW default_transaction_isolation")
+            [level] = cursor.fetchone()
+    # psycopg 3 gives an enum, and psycopg2 the numbers 2 and 3.
+    name = str(getattr(level, "name", {2: "repeatable", 3: "serializable"}.get(level, level))).lower()
+    if connection.vendor != "sqlite" and name.startswith(("repeatable", "serializable")):
+        problem = (
+            f'The database "{connection.alias}" is not at read committed, so a customer\'s return can fail.'
+        )
+        return [Warning(problem, "Use the isolation level read committed.", id="obh_django.W007")]
+    return []
+
+
+@register(TAG)
+def check_time_zone(**kwargs: Any) -> list[CheckMessage]:
+    if settings.USE_TZ or not settings.TIME_ZONE:
+        return []
+    year, zone = datetime.now().year, ZoneInfo(settings.TIME_ZONE)
+    if len({zone.utcoffset(datetime(year, month, 15)) for month in range(1, 13)}) == 1:
+        return []
+    problem = (
+        f"USE_TZ is off and {settings.TIME_ZONE} changes its clocks, so payments would be given up too early."
+    )
+    return [Warning(problem, "Turn USE_TZ on, or use a TIME_ZONE such as Asia/Tehran.", id="obh_django.W008")]
 
 
 @register(TAG, deploy=True)
@@ -98,14 +209,13 @@ def check_database(**kwargs: Any) -> list[CheckMessage]:
 @register(TAG, Tags.security, deploy=True)
 def check_deployment(**kwargs: Any) -> list[CheckMessage]:
     messages: list[CheckMessage] = []
-    try:
-        is_simulated = conf.simulator()
-    except ImproperlyConfigured:
-        is_simulated = False  # check_values reports it.
-    if is_simulated:
-        problem = "OBH_SIMULATOR is on, so test money pays for real orders."
-        messages.append(Warning(problem, "Set OBH_SIMULATOR to false.", id="obh_django.W004"))
-    if not conf.webhook_secrets():
-        problem = "OBH_WEBHOOK_SECRET is not set, so webhooks are refused and payments settle later."
-        messages.append(Warning(problem, "Copy it from OBH's dashboard.", id="obh_django.W005"))
+    for account in _listed():
+        with suppress(ImproperlyConfigured):  # check_values reports it.
+            if account.simulator():
+                problem = f"{account.label('SIMULATOR')} is on, so test money pays for real orders."
+                messages.append(Warning(problem, "Set it to false.", id="obh_django.W004"))
+        is_hosted = account.has_service_key() and not providers.banks_of(account)
+        if is_hosted and not account.webhook_secrets():
+            problem = f"{account.label('WEBHOOK_SECRET')} is not set, so webhooks are refused."
+            messages.append(Warning(problem, "Copy it from OBH's dashboard.", id="obh_django.W005"))
     return messages

@@ -1,23 +1,12 @@
 from __future__ import annotations
 
 import logging
-import re
 from typing import TYPE_CHECKING
-
-from obh_django import conf
-from obh_django.text import one_line
 
 if TYPE_CHECKING:
     from obh_django.models import PaymentAttempt
 
 logger = logging.getLogger("obh_django")
-
-_MOBILE = re.compile(r"(?<![0-9A-Za-z])(\+?98|0)9[0-9]{9}(?![0-9A-Za-z])")
-
-
-def redact(text: str) -> str:
-    """Make an error from OBH or from a receiver safe to store and to log."""
-    return one_line(_MOBILE.sub("[mobile]", conf.without_secrets(text)), 500)
 
 
 def log(

@@ -10,8 +10,8 @@ from obh_django.exceptions import (
     PaymentConflict,
     ServiceRefused,
 )
-from obh_django.models import Outcome, PaymentAttempt
-from obh_django.services.delivery import undelivered
+from obh_django.models import Situation
+from obh_django.services import visits
 from obh_django.validation import Order
 
 
@@ -22,17 +22,11 @@ def checkout(request: HttpRequest, order: Order, **details: Any) -> HttpResponse
     except CheckoutInProgress as error:
         return pages.page(request, "in_progress", status=409, attempt=error.attempt)
     except (OrderAlreadyPaid, PaymentConflict, OutcomeUnknown, ServiceRefused) as error:
-        assert error.attempt is not None
-        return _instead_of_the_bank(request, error.attempt)
-    return HttpResponseRedirect(attempt.get_absolute_url())
-
-
-def _instead_of_the_bank(request: HttpRequest, attempt: PaymentAttempt) -> HttpResponse:
-    # Receivers may yet object. Then a view must choose the page, after this request's transaction.
-    is_announced = not undelivered().filter(attempt=attempt).exists()
-    attempt.reload()
-    if attempt.is_open:  # Its pay page would lead to the bank, with the old details.
-        return pages.outcome_page(request, attempt)
-    if attempt.outcome == Outcome.PAID and attempt.success_url:
-        return HttpResponseRedirect(attempt.success_url if is_announced else pages.check_url(attempt))
+        visit = visits.instead_of_checkout(error)
+        if visit.situation == Situation.TRY_AGAIN:
+            return pages.show(request, visit)
+        if visit.situation == Situation.PAID and visit.attempt.success_url:
+            return pages.ShopRedirect(visit.attempt.success_url)
+        # Receivers may yet object, so a view must choose the page, after this request's transaction.
+        return HttpResponseRedirect(pages.check_url(visit))
     return HttpResponseRedirect(attempt.get_absolute_url())

@@ -1,20 +1,9 @@
-"""Each is sent with `sender=PaymentAttempt`, `attempt` and `superseded`."""
+"""Each is sent with `sender=PaymentAttempt`, `attempt` and `superseded`; `payment_refunded` also with `refund`."""
 
-from typing import Any
+from obh_django.dispatch import PaymentSignal
 
-from asgiref.sync import async_to_sync
-from django.dispatch import Signal
-
-
-class _SerialSignal(Signal):
-    """Runs async receivers in turn. Django gathers them, so one could write on after another's rollback."""
-
-    def _live_receivers(self, sender: Any) -> tuple[list[Any], list[Any]]:
-        synchronous, asynchronous = super()._live_receivers(sender)
-        return [*synchronous, *map(async_to_sync, asynchronous)], []
-
-
-payment_completed = _SerialSignal()
-payment_failed = _SerialSignal()
-payment_abandoned = _SerialSignal()
-payment_needs_review = _SerialSignal()
+payment_completed = PaymentSignal()
+payment_failed = PaymentSignal()
+payment_abandoned = PaymentSignal()
+payment_needs_review = PaymentSignal()
+payment_refunded = PaymentSignal()

@@ -37,15 +37,15 @@ def field_text(value: object, limit: int = 64) -> str:
     return one_line(str(value), limit) if type(value) in (str, int) else ""
 
 
-def redirect_target(url: str) -> str | None:
-    """Return `url` ready for a Location header, if it is a path or an http(s) URL."""
+def redirect_target(url: str, app_schemes: Iterable[str] = ()) -> str | None:
+    """Return `url` ready for a Location header, if it is a path, an http(s) URL or a link into an app."""
     if "\\" in url or one_line(url, MAX_URL_LENGTH) != url:
         return None
     try:
         parts = urlsplit(url)
     except ValueError:
         return None
-    is_absolute = parts.scheme in {"http", "https"} and parts.hostname
+    is_absolute = parts.hostname if parts.scheme in {"http", "https"} else parts.scheme in app_schemes
     is_path = url.startswith("/") and not url.startswith("//")
     url = iri_to_uri(url)
     return url if (is_absolute or is_path) and len(url) <= MAX_URL_LENGTH else None

@@ -1,4 +1,4 @@
-"""Merchants' input, checked against OBH's limits and turned into clean values."""
+"""Merchants' input, checked and turned into clean values. The limits suit every provider."""
 
 import json
 import re
@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID
 
+from django.apps import apps
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db.models import Model
 from django.utils.functional import Promise
 
-from obh_django import conf
-from obh_django.client.wire import REFERENCE
+from obh_django import accounts, conf
+from obh_django.accounts import Account
 from obh_django.exceptions import InvalidPayment
 from obh_django.text import as_typed, redirect_target
 
@@ -20,6 +21,10 @@ Order = Model | str | int | UUID
 
 MAX_ID_LENGTH = 191 - len("order--attempt-9999")
 MAX_METADATA_LENGTH = 8192 - len(',"obh_attempt":"00000000-0000-0000-0000-000000000000"')
+MAX_METADATA_DEPTH = 20
+_METADATA_TOO_LONG = f"must be at most {MAX_METADATA_LENGTH} characters as compact JSON"
+#: Longer text is refused before any work is done on it.
+MAX_TEXT_LENGTH = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +32,13 @@ class OrderIdentity:
     id: str
     model: str | None = None
     pk: str | None = None
+    #: The label of every model that the same row can be loaded as.
+    family: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Details:
+    account: Account
     amount: int
     description: str
     gateway: str | None
@@ -55,7 +63,16 @@ def identify(order: Order) -> OrderIdentity:
     pk = options.pk.value_to_string(order) if is_composite else str(options.pk.to_python(order.pk))
     if len(pk) > 191:
         raise invalid("order", "has a primary key of over 191 characters; pass its obh_order_id instead")
-    return OrderIdentity(id=_order_id(getattr(order, "obh_order_id", pk)), model=options.label_lower, pk=pk)
+    root = _root(type(order))
+    family = tuple(each._meta.label_lower for each in apps.get_models() if _root(each) is root)
+    order_id = _order_id(getattr(order, "obh_order_id", pk))
+    return OrderIdentity(id=order_id, model=options.label_lower, pk=pk, family=(options.label_lower, *family))
+
+
+def _root(model: type[Model]) -> type[Model]:
+    """The furthest ancestor whose row has this model's primary key."""
+    link = getattr(model._meta.pk, "remote_field", None)
+    return _root(link.model) if link and link.parent_link else model._meta.concrete_model or model
 
 
 def _order_id(value: object) -> str:
@@ -68,15 +85,22 @@ def _order_id(value: object) -> str:
     return str(value)
 
 
-def prefixed_id(order_id: str) -> str:
-    prefixed = conf.order_prefix() + order_id
+def account(value: object) -> Account:
+    found = accounts.get(_string("account", value) or accounts.DEFAULT)
+    if not found.exists:
+        raise invalid("account", f"{found.name[:64]!r} is not in OBH_ACCOUNTS")
+    return found
+
+
+def prefixed_id(order_id: str, account: Account) -> str:
+    prefixed = account.order_prefix() + order_id
     if len(prefixed) > MAX_ID_LENGTH:
         raise invalid("obh_order_id", f"(the order's id) and its prefix exceed {MAX_ID_LENGTH} characters")
     return prefixed
 
 
 def amount(value: object) -> int:
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,30}", as_typed(value)):
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,30}", as_typed(_string("amount", value))):
         value = int(as_typed(value))
     is_whole = isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value()
     if (
@@ -123,36 +147,53 @@ def metadata(value: object) -> dict[str, object]:
         return {}
     if not isinstance(value, Mapping) or "obh_attempt" in value:
         raise invalid("metadata", "must be a dict, without the reserved key 'obh_attempt'")
+    _check_parts(value)
     try:
         text = DjangoJSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode(
             dict(value)
         )
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError) as error:
         raise invalid("metadata", f"must hold only what JSON can ({error})") from None
     if _length("metadata", text) > MAX_METADATA_LENGTH:
-        raise invalid("metadata", f"must be at most {MAX_METADATA_LENGTH} characters as compact JSON")
+        raise invalid("metadata", _METADATA_TOO_LONG)
     return dict(json.loads(text))
+
+
+def _check_parts(metadata: Mapping[str, object]) -> None:
+    """Stops at the limit, so that a huge or circular value costs no more than a small one."""
+    size = 0
+    waiting: list[tuple[object, int]] = [(metadata, 1)]
+    while waiting:
+        part, depth = waiting.pop()
+        size += len(part) if isinstance(part, str | Mapping | list | tuple) else 0
+        if size > MAX_METADATA_LENGTH:
+            raise invalid("metadata", _METADATA_TOO_LONG)
+        if isinstance(part, str) and "\0" in part:
+            raise invalid("metadata", "must not hold a NUL character")
+        if isinstance(part, Mapping | list | tuple):
+            if depth > MAX_METADATA_DEPTH:
+                raise invalid("metadata", f"must be at most {MAX_METADATA_DEPTH} levels deep")
+            inner = [*part, *part.values()] if isinstance(part, Mapping) else part
+            waiting.extend((each, depth + 1) for each in inner)
 
 
 def url(field: str, value: object) -> str:
     text = _string(field, value)
-    target = redirect_target(text) if text else ""
+    target = redirect_target(text, conf.app_schemes()) if text else ""
     if target is None:
         raise invalid(
-            field, "must be a path that starts with '/', or an http(s) URL, of up to 2048 characters"
+            field,
+            "must be a path from '/', or a URL of http(s) or of OBH_APP_SCHEMES, of up to 2048 characters",
         )
     return target
-
-
-def parse_reference(text: str) -> str | None:
-    reference = as_typed(text[:200]).upper()
-    return reference if REFERENCE.fullmatch(reference) else None
 
 
 def _string(field: str, value: object) -> str:
     if value is not None and not isinstance(value, str | Promise):
         raise invalid(field, f"must be text, not {type(value).__name__}")
-    return str(value or "").strip()
+    if len(text := str(value or "")) > MAX_TEXT_LENGTH:
+        raise invalid(field, f"is far too long, at {len(text)} characters")
+    return text.strip()
 
 
 def _length(field: str, text: str) -> int:

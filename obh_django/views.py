@@ -6,26 +6,21 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse
-from django.utils import timezone
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from obh_django import pages, validation
-from obh_django.client import Patience, webhooks, wire
-from obh_django.exceptions import OrderAlreadyPaid, PaymentConflict
+from obh_django import accounts, pages, references
 from obh_django.logs import log
-from obh_django.models import Outcome, PaymentAttempt, Route, Status
-from obh_django.services import prompts
-from obh_django.services.checkout import why_not_payable
-from obh_django.services.delivery import delivering
-from obh_django.services.sync import NO_ANSWER, sync
+from obh_django.models import BankSession, PaymentAttempt, SessionState
+from obh_django.providers import Hosted
+from obh_django.services import visits, webhooks
+from obh_django.services.callbacks import BadCallback
 
 View = TypeVar("View", bound=Callable[..., HttpResponse])
 
-MAX_WEBHOOK_BYTES = 64 * 1024
-BANK_REVERSAL_SECONDS = 15 * 60
+MAX_CALLBACK_BYTES = 16 * 1024
 
 
 def never_atomic(view: View) -> View:
@@ -47,44 +42,44 @@ def public(view: View) -> View:
 def pay(request: HttpRequest, public_id: UUID) -> HttpResponse:
     attempt = PaymentAttempt.current().filter(public_id=public_id).first()
     if attempt is None:
-        return pages.page(request, "not_found", status=404)
-    if attempt.status == Status.STARTED:
-        with delivering(Route.PAY) as cause, suppress(*NO_ANSWER):
-            sync(attempt, cause, Patience.full())
-    if not attempt.is_open:
-        return pages.outcome_page(request, attempt)
-    obstacle = why_not_payable(attempt)
-    if obstacle is None:
-        return pages.to_bank(request, attempt)
-    if isinstance(obstacle, OrderAlreadyPaid | PaymentConflict):
-        attempt = obstacle.attempt or attempt
-    return pages.outcome_page(request, attempt)
+        return pages.not_found(request)
+    return pages.show(request, visits.pay(attempt))
 
 
 @public
 @require_safe
 def customer_return(request: HttpRequest) -> HttpResponse:
-    reference = validation.parse_reference(
-        request.GET.get("obh_reference") or request.GET.get("reference", "")
-    )
+    reference = references.parse(request.GET.get("obh_reference") or request.GET.get("reference", ""))
     attempt = PaymentAttempt.current().filter(reference=reference).first() if reference else None
     if attempt is None:
-        return pages.page(request, "not_found", status=404 if reference else 400)
-    answered = prompts.handle_return(attempt)
-    # For a while the bank may still confirm a customer who has come from it, even to an abandoned attempt,
-    # and "not paid" would invite a second payment.
-    now, since = int(timezone.now().timestamp()), request.GET.get("since", "")
-    if request.GET.get("status") in ("pending", "completed"):
-        since = str(now)
-    may_be_confirmed = since.isdecimal() and len(since) < 12 and now - int(since) < BANK_REVERSAL_SECONDS
-    is_uncertain = attempt.status == Status.ABANDONED and (may_be_confirmed or not answered)
-    if is_uncertain or attempt.outcome == Outcome.WAITING:
-        url = pages.check_url(attempt) + (f"&since={int(since)}" if may_be_confirmed else "")
-        return pages.page(request, "outcome", attempt=attempt, outcome=Outcome.WAITING, refresh_url=url)
-    destinations: dict[str, str] = {Outcome.PAID: attempt.success_url, Outcome.UNPAID: attempt.failure_url}
-    if destination := destinations.get(attempt.outcome):
-        return HttpResponseRedirect(destination)
-    return pages.outcome_page(request, attempt)
+        return pages.not_found(request, status=404 if reference else 400)
+    session = None
+    with suppress(ValueError):
+        session = attempt.read_sessions().filter(public_id=UUID(request.GET.get("session", ""))).first()
+    may_have_paid = request.GET.get("status") in ("pending", "completed")
+    return pages.after_the_bank(
+        request, visits.come_back(attempt, may_have_paid=may_have_paid, session=session)
+    )
+
+
+@public
+@require_http_methods(["GET", "POST"])
+def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
+    length = request.META.get("CONTENT_LENGTH") or "0"
+    is_small = length.isdecimal() and len(length) < 9 and int(length) <= MAX_CALLBACK_BYTES
+    if not is_small or len(request.META.get("QUERY_STRING", "")) > MAX_CALLBACK_BYTES:
+        return pages.not_found(request, status=413)
+    opened = BankSession.current().exclude(state=SessionState.UNOPENED)
+    session = opened.select_related("attempt").filter(public_id=public_id).first()
+    if session is None:
+        return pages.not_found(request)
+    fields = {name.lower(): value for name, value in (request.GET.dict() | request.POST.dict()).items()}
+    try:
+        visit = visits.call_back(session, fields)
+    except BadCallback as problem:
+        log(logging.WARNING, f"Refused a callback: {problem}", session.attempt)
+        return pages.not_found(request, status=400)
+    return pages.after_the_bank(request, visit)
 
 
 @public
@@ -93,24 +88,25 @@ def status(request: HttpRequest, public_id: UUID) -> HttpResponse:
     attempt = PaymentAttempt.current().filter(public_id=public_id).first()
     if attempt is None:
         return JsonResponse({"error": "There is no such payment."}, status=404)
-    prompts.handle_poll(attempt)
+    visits.poll(attempt)
     return JsonResponse({"status": attempt.status, "outcome": attempt.outcome})
 
 
 @public
 @require_POST
-def webhook(request: HttpRequest) -> HttpResponse:
-    body = request.read(MAX_WEBHOOK_BYTES + 1)
-    if len(body) > MAX_WEBHOOK_BYTES:
-        return _refuse_webhook(413, f"the body is over {MAX_WEBHOOK_BYTES} bytes")
-    if problem := webhooks.signature_problem(request.headers.get("OBH-Signature", ""), body):
+def webhook(request: HttpRequest, account: str = accounts.DEFAULT) -> HttpResponse:
+    body = request.read(Hosted.max_webhook_bytes + 1)
+    if len(body) > Hosted.max_webhook_bytes:
+        return _refuse_webhook(413, f"the body is over {Hosted.max_webhook_bytes} bytes")
+    obh = Hosted(accounts.get(account[:65]))
+    if problem := obh.signature_problem(request.headers, body):
         return _refuse_webhook(403, problem)
     try:
-        notice = wire.parse_notice(body)
+        notice = obh.read_webhook(body)
     except ValueError as error:
         return _refuse_webhook(400, str(error))
     if notice:
-        prompts.handle_webhook(notice)
+        webhooks.handle(notice, obh.account)
     return JsonResponse({"received": True})
 
 

@@ -3,7 +3,7 @@ from django.db import connections
 from django.test import Client
 from django.utils import timezone, translation
 
-from obh_django import client as obh_client
+from obh_django.services import calls
 from tests.helpers import Clock
 from tests.orders.models import Order, User
 
@@ -17,8 +17,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _quick_and_english(monkeypatch):
-    monkeypatch.setattr(obh_client, "FIRST_WAIT", 0)
-    monkeypatch.setattr(obh_client, "MAX_JITTER", 0)
+    monkeypatch.setattr(calls, "FIRST_WAIT", 0)
+    monkeypatch.setattr(calls, "MAX_JITTER", 0)
     yield
     translation.deactivate()
 

@@ -14,21 +14,22 @@ def die(*args, **kwargs):
 
 def main(step):
     django.setup()
-    from obh_django import client, services
-    from obh_django.models import sql
-    from obh_django.services import delivery, sync
+    from obh_django import services
+    from obh_django.models import HistoryEntry
+    from obh_django.providers import Hosted
+    from obh_django.services import delivery, hosted
     from obh_django.signals import payment_completed
 
     def arm(steps):
         if step in steps:
             setattr(*steps[step], die)
 
-    arm({"before the send": (client, "create_payment"), "after the send": (sync, "record")})
-    arm({"before the checkout's commit": (sql, "insert")})
+    arm({"before the send": (Hosted, "create"), "after the send": (hosted, "record")})
+    arm({"before the checkout's commit": (HistoryEntry, "save")})
     attempt = services.start_payment("1", amount=50_000, description="Tea")
     requests.post(attempt.checkout_url, {"action": "pay"}, allow_redirects=False, proxies={"http": ""})
 
-    arm({"after the read": (sync, "record"), "before the payment's commit": (sql, "insert")})
+    arm({"after the read": (hosted, "record"), "before the payment's commit": (HistoryEntry, "save")})
     arm({"before the delivery": (delivery, "deliver")})
     if step == "inside a receiver":
         payment_completed.connect(die)

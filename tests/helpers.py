@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from threading import Barrier
+from unittest import mock
 
 import pytest
 from django.conf import settings
 from django.db import connections
 from django.test import Client
 
-from obh_django import services
+from obh_django import conf, services
 from obh_django.models import HistoryEntry, PaymentAttempt
 from tests.orders.models import Heard
 
@@ -102,6 +103,23 @@ def receiving(signal, receiver):
         signal.disconnect(receiver)
 
 
+@contextmanager
+def meanwhile(provider, method, action):
+    """Run `action` once, after the provider has answered such a call and before the caller hears of it."""
+    original, actions = getattr(provider, method), [action]
+
+    def call(*args):
+        try:
+            return original(*args)
+        finally:
+            if actions:
+                actions.pop()()
+
+    with mock.patch.object(provider, method, call):
+        yield
+    assert not actions, f"{method} was never called"
+
+
 def raising(error):
     def receiver(**kwargs):
         raise error
@@ -129,7 +147,9 @@ def race(*actions):
 def spawn(*arguments, **options):
     """Start Python on this test's databases and stand-in."""
     names = {alias: connections[alias].settings_dict["NAME"] for alias in connections}
-    env = {name: getattr(settings, name) for name in ("OBH_BASE_URL", "OBH_SERVICE_KEY")}
+    env = {
+        name: conf.text(name) for name in dir(settings) if name.startswith("OBH_") and name != "OBH_ACCOUNTS"
+    }
     env |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "TEST_DATABASE_NAMES": json.dumps(names)}
     command = [sys.executable, *arguments]
     return subprocess.Popen(

@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from obh_django import services
-from obh_django.client import transport
 from obh_django.exceptions import OutcomeUnknown, ServiceRefused
+from obh_django.providers import http
 from tests.helpers import at_obh, attempts, fresh, heard, post_webhook, prepare, start
 
 quick = settings(max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -36,8 +36,8 @@ bodies = (
 
 
 def answering(status, body, headers=None):
-    response = transport.Response(status=status, body=body, headers=headers or {})
-    return mock.patch.object(transport, "exchange", return_value=response)
+    response = http.Response(status=status, body=body, headers=headers or {})
+    return mock.patch.object(http, "exchange", return_value=response)
 
 
 @pytest.fixture

@@ -16,10 +16,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from obh_django import services, signals
-from obh_django.client import Patience
 from obh_django.exceptions import CheckoutError, NeedsReview
-from obh_django.models import HistoryEntry, Route
-from obh_django.services import delivery, sync
+from obh_django.models import HistoryEntry, Refund, Route
+from obh_django.services import calls, delivery, hosted
 from obh_django.testing import faults
 from tests.helpers import attempts, commits, post_webhook, prepare, receiving, start
 from tests.orders.models import Heard
@@ -42,7 +41,7 @@ class Shop(RuleBasedStateMachine):
         for books in (self.ledger.payments, self.ledger.keys, self.ledger.orders, obh.calls, troubles):
             books.clear()
         obh.come_up()
-        for rows in (HistoryEntry.current(), attempts(), Heard.objects.all()):
+        for rows in (HistoryEntry.current(), Refund.current(), attempts(), Heard.objects.all()):
             rows.delete()
         self.tabs, self.messages, self.slow_answers = [], [], []
         self.statuses, self.abandoned, self.accepted = {}, set(), set()
@@ -111,9 +110,7 @@ class Shop(RuleBasedStateMachine):
     def a_message_arrives(self, index, crashes):
         """Any return or webhook may come late, twice or never, and the process may die before its signals."""
         kind, content = pick(self.messages, index) or (None, None)
-        with mock.patch.object(
-            delivery, "deliver", (lambda entries, just_stored=False: None) if crashes else delivery.deliver
-        ):
+        with mock.patch.object(delivery, "deliver", (lambda entries: None) if crashes else delivery.deliver):
             if kind == "return":
                 assert Client().get(content).status_code in (200, 404)
             elif kind == "webhook":
@@ -125,8 +122,10 @@ class Shop(RuleBasedStateMachine):
 
     def ask_slowly(self, stale):
         if stale.can_be_synced:
-            with suppress(*sync.NO_ANSWER):
-                self.slow_answers.append((stale, sync.ask(stale, Patience.brief())))
+            with suppress(*calls.NO_ANSWER):
+                self.slow_answers.append(
+                    (stale, calls.run(hosted.ask(stale, calls.Patience.brief(stale.merchant))))
+                )
 
     @rule()
     def the_slow_processes_wake(self):
@@ -136,7 +135,7 @@ class Shop(RuleBasedStateMachine):
                 delivery.deliver([stale])
             else:
                 with delivery.delivering(Route.SYNC) as cause:
-                    sync.record(stale, answer, cause)
+                    hosted.record(stale, answer, cause)
 
     @rule(fault=st.sampled_from(faults.NAMES), times=st.sampled_from([1, 3]))
     def obh_misbehaves(self, fault, times):
@@ -223,7 +222,7 @@ class Shop(RuleBasedStateMachine):
 
 @commits
 def test_every_rial_pays_once_or_is_under_review_or_refunded(obh, clock, settings, monkeypatch):
-    monkeypatch.setattr("obh_django.client.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("obh_django.services.calls.time.sleep", lambda seconds: None)
     settings.OBH_TIMEOUT = 0.25
     troubles = []
 

@@ -1,7 +1,7 @@
 """Threads with their own connections. CI runs these on PostgreSQL and MariaDB too."""
 
 import random
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from threading import Event, Thread
 
@@ -12,7 +12,8 @@ from django.test import Client
 from obh_django import services
 from obh_django.exceptions import CheckoutError, NeedsReview, ReconciliationError
 from obh_django.models import HistoryEntry
-from obh_django.services import delivery, reconciliation, sync
+from obh_django.providers import Hosted
+from obh_django.services import delivery
 from obh_django.services.delivery import deliver, undelivered
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed, payment_needs_review
@@ -23,6 +24,7 @@ from tests.helpers import (
     heard,
     history,
     late,
+    meanwhile,
     prepare,
     race,
     raising,
@@ -161,6 +163,7 @@ def test_no_mixture_of_rivals_deadlocks(obh):
         ]
         for result in race(*chance.sample(rivals, 7)):
             assert isinstance(result, CheckoutError) or not isinstance(result, Exception)
+            assert (getattr(result, "errors", 0), getattr(result, "failed_deliveries", 0)) == (0, 0)
 
 
 @pytest.mark.skipif(connection.vendor != "mysql", reason="Only InnoDB carries on after a deadlock.")
@@ -221,32 +224,33 @@ def test_a_refund_that_races_a_recovering_signal_leaves_no_review(obh, monkeypat
             obh.retry_pending()
     recovering = list(undelivered().filter(signal="payment_needs_review").select_related("attempt"))
     worker = Thread(target=race, args=[partial(deliver, recovering)])
-    settled_reasons = reconciliation._settled_reasons
+    withdrawing_completion = delivery.withdrawing_completion
 
+    @contextmanager
     def then_a_worker_delivers(attempt):
-        reasons = settled_reasons(attempt)
-        worker.start()
-        worker.join(0.3)  # It finishes only if the refund has not locked it out.
-        return reasons
+        with withdrawing_completion(attempt) as found:
+            worker.start()
+            worker.join(0.3)  # It finishes only if the refund has not locked it out.
+            yield found
 
-    monkeypatch.setattr(reconciliation, "_settled_reasons", then_a_worker_delivers)
+    monkeypatch.setattr(delivery, "withdrawing_completion", then_a_worker_delivers)
     services.mark_refunded(attempt)
     worker.join()
     assert (undelivered().count(), fresh(attempt).review_reasons) == (0, {})
 
 
 def test_a_return_that_loses_the_race_waits_for_an_objection(obh, monkeypatch):
-    attempt, ask = obh.pay(start(success_url="/thanks/"), come_back=False), sync.ask
+    attempt = obh.pay(start(success_url="/thanks/"), come_back=False)
 
-    def while_a_rival_records(attempt, patience):
-        monkeypatch.setattr(sync, "ask", ask)
+    def a_rival_records():
         with monkeypatch.context() as patch:  # The rival commits, and has yet to deliver.
             patch.setattr(delivery, "after_commit", lambda *args: None)
             services.sync_payment(attempt)
-        return ask(attempt, patience)
 
-    monkeypatch.setattr(sync, "ask", while_a_rival_records)
-    with receiving(payment_completed, raising(NeedsReview("Out of stock."))):
+    with (
+        meanwhile(Hosted, "read", a_rival_records),
+        receiving(payment_completed, raising(NeedsReview("Sold out."))),
+    ):
         page = Client().get(f"/obh/return/?obh_reference={attempt.reference}")
     assert page.get("Location") != "/thanks/"
     assert fresh(attempt).outcome == "review"

@@ -2,7 +2,8 @@ import pytest
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OutcomeUnknown, ReconciliationError
-from obh_django.services.reconciliation import dismiss_unlinked
+from obh_django.providers import Hosted
+from obh_django.services.reconciliation import dismiss_review
 from obh_django.signals import payment_abandoned, payment_completed
 from tests.helpers import (
     at_obh,
@@ -13,6 +14,7 @@ from tests.helpers import (
     heard,
     history,
     late,
+    meanwhile,
     pay_unseen,
     prepare,
     raising,
@@ -91,7 +93,7 @@ def test_closing_keeps_unlinked_money_before_staff_until_it_is_dismissed(obh):
     pay_unseen(obh, attempt)
     obh.send_webhook(attempt)
     assert list(services.close_attempt(attempt).review_reasons) == ["unlinked"]
-    dismiss_unlinked(attempt)
+    dismiss_review(attempt)
     obh.send_webhook(attempt)
     assert not fresh(attempt).needs_review
 
@@ -157,10 +159,10 @@ def test_no_decision_applies_to_a_failed_or_refunded_attempt(obh, decide):
         assert fresh(attempt).version == attempt.version
 
 
-def test_closing_returns_an_attempt_that_a_webhook_settled_during_the_read(obh, monkeypatch):
+def test_closing_returns_an_attempt_that_a_webhook_settled_during_the_read(obh):
     attempt = start()
-    monkeypatch.setattr("obh_django.services.reconciliation.ask", lambda *args: obh.pay(attempt) and None)
-    assert services.close_attempt(attempt).outcome == "paid"
+    with meanwhile(Hosted, "read", lambda: obh.pay(attempt)):
+        assert services.close_attempt(attempt).outcome == "paid"
 
 
 @pytest.mark.parametrize(

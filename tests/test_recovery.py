@@ -11,9 +11,8 @@ from django.utils import timezone
 
 from obh_django import services
 from obh_django.management.commands import retry_pending as command
-from obh_django.services import recovery, retry_pending
-from obh_django.services.prompts import handle_poll
-from obh_django.services.scheduling import check_by
+from obh_django.services import hosted, retry_pending
+from obh_django.services.settling import check_by
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, commits, conflict, fresh, heard, prepare, raising, receiving, start
 
@@ -77,7 +76,7 @@ def test_a_pending_attempt_is_abandoned_only_on_a_fresh_answer(obh, clock):
 def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock, monkeypatch):
     attempt = start()
     clock.advance(days=1)
-    record = recovery.record
+    record = hosted.record
 
     def webhook_then_record(*args):
         obh.pay(attempt, come_back=False)
@@ -85,7 +84,7 @@ def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock, monkeypa
         record(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(recovery, "record", webhook_then_record)
+        patch.setattr(hosted, "record", webhook_then_record)
         retry_pending()
     retry_pending()
     assert heard() == ["completed 1"]
@@ -125,9 +124,9 @@ def test_signals_are_delivered_while_obh_cannot_be_asked(obh, due, settings, tro
 
 def test_one_bad_row_blocks_no_other(due, monkeypatch):
     bad = due(5)[0]
-    record = recovery.record
+    record = hosted.record
     monkeypatch.setattr(
-        recovery, "record", lambda attempt, *rest: 1 / 0 if attempt == bad else record(attempt, *rest)
+        hosted, "record", lambda attempt, *rest: 1 / 0 if attempt == bad else record(attempt, *rest)
     )
     tally = retry_pending()
     assert (tally.errors, tally.exit_status, attempts().filter(status="pending").count()) == (1, 1, 4)
@@ -168,7 +167,7 @@ def test_a_refusal_stops_the_calls_and_says_what_to_mend(obh, due):
 def test_a_dead_workers_rows_are_free_within_three_minutes(due, clock, monkeypatch):
     due(3)
     with monkeypatch.context() as patch:
-        patch.setattr(recovery, "record", lambda *args: raising(KeyboardInterrupt())())
+        patch.setattr(hosted, "record", lambda *args: raising(KeyboardInterrupt())())
         with pytest.raises(KeyboardInterrupt):
             retry_pending()
     assert retry_pending().resent == 0
@@ -176,10 +175,9 @@ def test_a_dead_workers_rows_are_free_within_three_minutes(due, clock, monkeypat
     assert retry_pending().resent == 3
 
 
-def test_a_poll_can_revive_a_started_attempt():
+def test_a_poll_can_revive_a_started_attempt(client):
     attempt = prepare()
-    handle_poll(attempt)
-    assert attempt.status == "pending"
+    assert client.get(f"/obh/status/{attempt.public_id}/").json()["status"] == "pending"
 
 
 @pytest.mark.parametrize("name", ["retry-pending", "retry_pending"])
@@ -255,21 +253,22 @@ def test_failing_resends_do_not_delay_reads(obh, due, clock):
     assert retry_pending().completed == 1
 
 
-def test_an_answer_that_stays_unreadable_is_asked_for_ever_less_often(obh, clock):
-    attempt = services.close_attempt(start())
+def test_an_unanswered_watch_is_tried_ever_less_often_and_ends_after_its_day(obh, clock):
+    attempt, tries = services.close_attempt(start()), []
     obh.inject("unknown_status", times=None)
-    for _ in range(70):
-        clock.moment = fresh(attempt).check_at
-        clock.advance(minutes=1)
-        assert retry_pending().backlog == 1
-    assert timedelta(minutes=30) < fresh(attempt).check_at - timezone.now() < timedelta(hours=1)
+    while due_at := fresh(attempt).check_at:
+        clock.moment = due_at
+        assert retry_pending().unanswered == 1
+        tries.append(due_at - attempt.created_at)
+    assert timedelta(minutes=30) < tries[-1] - tries[-2] < timedelta(hours=1)
+    assert timedelta(hours=24) < tries[-1] < timedelta(hours=25)
 
 
-def test_polling_does_not_keep_an_unanswered_attempt_open_for_ever(obh, clock):
+def test_polling_does_not_keep_an_unanswered_attempt_open_for_ever(obh, clock, client):
     attempt = prepare()
     obh.go_down()
     clock.advance(minutes=31)
-    handle_poll(attempt)
+    client.get(f"/obh/status/{attempt.public_id}/")
     assert retry_pending().abandoned == 1
 
 
@@ -277,7 +276,7 @@ def test_a_read_that_a_proxy_keeps_refusing_does_not_starve_resends(obh, due):
     start("refused")
     due(3)
     obh.inject("inactive", times=None, on="read")
-    assert [retry_pending(workers=1).resent for _ in range(2)] == [0, 3]
+    assert [retry_pending(workers=1).resent for _ in range(2)] == [3, 0]
 
 
 def test_an_unusable_setting_is_named_with_exit_status_2(clock, settings):

@@ -10,13 +10,17 @@ from django.test import override_settings
 from django.urls import include, path
 from django.utils import translation
 
-from obh_django import conf
+from obh_django.accounts import Account
 from obh_django.services.transactions import write_alias
 
 
 @pytest.fixture(autouse=True)
 def _key(settings):
     settings.OBH_SERVICE_KEY = "svc_id.secret"
+
+
+def read(name):
+    return getattr(Account(), name.removeprefix("OBH_").lower())()
 
 
 def problems(**options):
@@ -27,10 +31,11 @@ def problems(**options):
 
 
 def test_defaults():
-    defaults = {name: read() for name, read in conf.READERS.items() if name != "OBH_SERVICE_KEY"}
+    names = "WEBHOOK_SECRETS SIMULATOR BASE_URL RETURN_URL TIMEOUT DEADLINE MAX_TRIES CHECKOUT_WINDOW ORDER_PREFIX"
+    defaults = {f"OBH_{name}": read(name) for name in names.split()}
     assert defaults.pop("OBH_CHECKOUT_WINDOW").total_seconds() == 900
     assert defaults == {
-        "OBH_WEBHOOK_SECRET": [],
+        "OBH_WEBHOOK_SECRETS": [],
         "OBH_SIMULATOR": False,
         "OBH_BASE_URL": "https://obhco.ir/api/v1",
         "OBH_RETURN_URL": None,
@@ -44,7 +49,7 @@ def test_defaults():
 
 def test_only_a_test_key_turns_the_simulator_on_by_default(settings):
     settings.OBH_SERVICE_KEY = "svc_test_id.secret"
-    assert conf.simulator()
+    assert Account().simulator()
 
 
 @pytest.mark.parametrize(
@@ -60,13 +65,13 @@ def test_only_a_test_key_turns_the_simulator_on_by_default(settings):
 )
 def test_environment_values_as_people_write_them(monkeypatch, name, written, value):
     monkeypatch.setenv(name, written)
-    assert conf.READERS[name]() == value
+    assert read(name) == value
 
 
 def test_a_django_setting_beats_the_environment(monkeypatch, settings):
     monkeypatch.setenv("OBH_TIMEOUT", "1")
     settings.OBH_TIMEOUT = 2
-    assert conf.timeout() == 2
+    assert Account().timeout() == 2
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from obh_django import services
-from obh_django.client import Patience
-from obh_django.models import Cause, Route
-from obh_django.services import sync
+from obh_django.providers import Hosted
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
 from tests.helpers import (
@@ -20,8 +18,8 @@ from tests.helpers import (
     heard,
     history,
     late,
+    meanwhile,
     prepare,
-    receiving,
     start,
 )
 from tests.orders.models import hear
@@ -109,17 +107,17 @@ def test_a_second_payment_goes_to_staff(obh):
 
 def test_a_slow_answer_does_not_set_the_attempt_back(obh):
     stale = prepare()
-    slow_answer = sync.ask(stale, Patience.full())
-    obh.pay(stale)
-    sync.record(stale, slow_answer, Cause(route=Route.PAY))
+    with meanwhile(Hosted, "create", lambda: obh.pay(stale)):
+        services.sync_payment(stale)
     assert (fresh(stale).outcome, heard()) == ("paid", ["completed 1"])
 
 
 def test_a_stale_instance_cannot_be_saved_over_a_payment(obh):
     stale = start()
     obh.pay(stale)
-    with pytest.raises(TypeError, match="services"):
-        stale.save()
+    for fields in (None, ["status", "pays_order"]):
+        with pytest.raises(TypeError, match="services"):
+            stale.save(update_fields=fields)
 
 
 def test_an_old_attempt_that_fails_late_is_superseded(obh):
@@ -179,23 +177,12 @@ def no_receivers():
 
 
 @commits
-def test_the_number_of_statements_is_pinned(obh, order, client, no_receivers):
-    assert statements(lambda: start(order)) == 4
-    obh.fail(order)
-    assert statements(lambda: start(order)) == 5
-    attempt = obh.pay(order, come_back=False)
-    assert statements(lambda: services.sync_payment(attempt)) == 4
-
-    assert statements(lambda: client.get(prepare("web").get_absolute_url())) == 5
-    attempt = obh.pay("web", come_back=False)
-    assert statements(lambda: client.get(f"/obh/return/?obh_reference={attempt.reference}")) == 4
-
-    obh.fail(start("again"))
-    assert statements(lambda: client.get(prepare("again").get_absolute_url())) == 6
-
-
-@commits
-def test_receivers_add_only_a_savepoint(obh, no_receivers):
-    attempt = obh.pay(start(), come_back=False)
-    with receiving(payment_completed, lambda **kwargs: None):
-        assert statements(lambda: services.sync_payment(attempt)) == 6
+@pytest.mark.parametrize(
+    ("banks", "counts"), [([], (8, 11)), (["zarinpal"], (13, 25)), (["sadad", "mellat"], (15, 25))], ids=str
+)
+def test_the_number_of_statements_is_pinned(obh, client, no_receivers, banks, counts):
+    obh.use_bank(*banks)
+    to_the_bank = statements(lambda: client.get(prepare().get_absolute_url()))
+    tab = obh._at_the_bank(attempts().get()).pay()
+    assert (to_the_bank, statements(tab.come_back)) == counts
+    assert attempts().get().outcome == "paid"

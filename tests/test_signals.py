@@ -276,7 +276,7 @@ def test_receivers_that_kill_the_process_reach_staff_and_block_no_other_order(ob
     with receiving(payment_completed, fatal):
         run_cron(10)
         obh.pay(start("sound"), come_back=False)
-        run_cron(2)
+        run_cron(3)
         assert heard().count("completed 1") == 1
         run_cron(20)
     assert [fresh(attempt).needs_review for attempt in doomed] == [True] * 3

@@ -3,10 +3,11 @@ import uuid
 
 import pytest
 from django.test import Client
+from django.utils import translation
 
 from obh_django import services
-from obh_django.client import transport
-from obh_django.exceptions import NeedsReview, OutcomeUnknown
+from obh_django.exceptions import NeedsReview
+from obh_django.providers import http
 from obh_django.signals import payment_completed
 from obh_django.testing.ledger import WEBHOOK_SECRET
 from tests.helpers import (
@@ -93,7 +94,7 @@ def test_the_query_string_is_not_believed():
     attempt = start()
     page = come_back(attempt).text
     assert "do not pay again" in page
-    assert f'content="5; url=/obh/return/?obh_reference={attempt.reference}&amp;since=' in page
+    assert f'content="5; url=/obh/return/?obh_reference={attempt.reference}"' in page
     assert attempt.checkout_url not in page
     assert attempt.get_absolute_url() not in page
 
@@ -117,11 +118,12 @@ def test_a_failed_return_goes_to_failure_url_under_either_parameter_name(obh, cl
     assert client.get("/obh/return/", {"reference": attempt.reference}).url == "/%D8%B3%D8%A8%D8%AF/"
 
 
-def test_the_receipt_is_text_in_either_language_despite_a_failing_receiver(obh):
-    attempt = obh.pay(start("1234567", description="<script>x</script>"), come_back=False)
+def test_the_receipt_is_text_in_the_checkouts_language_despite_a_failing_receiver(obh):
+    with translation.override("fa"):
+        attempt = obh.pay(start("1234567", description="<script>x</script>"), come_back=False)
     with receiving(payment_completed, raising(KeyError())):
-        assert "Payment received" in come_back(attempt).text
-    page = come_back(attempt, accept_language="fa").text
+        assert come_back(attempt).context["outcome"] == "paid"
+    page = come_back(attempt, accept_language="en").text
     assert "<script>" not in page
     assert 'dir="rtl"' in page
     assert "۵۰٬۰۰۰ ریال" in page
@@ -272,7 +274,8 @@ def test_a_customer_back_from_the_bank_waits_as_long_as_it_may_confirm(client, c
     services.close_attempt(attempt)
     assert client.get(refresh_url).context["refresh_url"] == refresh_url
     clock.advance(minutes=16)
-    assert client.get(refresh_url).url == "/cart/"
+    assert client.get(refresh_url).context["outcome"] == "review"
+    assert (list(fresh(attempt).review_reasons), start().number) == (["unconfirmed"], 2)
 
 
 def test_the_return_hears_the_receivers_of_a_webhook_that_died(obh, monkeypatch):
@@ -297,9 +300,9 @@ def test_a_webhook_makes_one_try_that_fits_in_obhs_five_seconds(obh, monkeypatch
 
     def exchange(*args, seconds, **kwargs):
         allowed.append(seconds)
-        raise OutcomeUnknown("No answer.")
+        raise http.NoResponse
 
-    monkeypatch.setattr(transport, "exchange", exchange)
+    monkeypatch.setattr(http, "exchange", exchange)
     assert obh.send_webhook(attempt).status_code == 200
     assert [seconds <= 3 for seconds in allowed] == [True]
 

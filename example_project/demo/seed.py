@@ -6,10 +6,10 @@ from django.contrib.auth.models import User
 
 from example_project.shop.models import Order, Product
 from obh_django import services
-from obh_django.client import wire
 from obh_django.models import PaymentAttempt
+from obh_django.providers import Hosted
+from obh_django.services import webhooks
 from obh_django.services.delivery import FAILURES_BEFORE_REVIEW
-from obh_django.services.prompts import handle_webhook
 from obh_django.signals import payment_completed
 from obh_django.testing.server import StandIn
 
@@ -57,8 +57,8 @@ def seed_reviews(obh: StandIn, product: Product) -> None:
 
     unlinked = pay(services.close_attempt(send(fault="order_conflict")))
     body, _headers = ledger.webhook(ledger.orders[unlinked.external_order_id])
-    if notice := wire.parse_notice(body):
-        handle_webhook(notice)
+    if notice := Hosted.read_webhook(body):
+        webhooks.handle(notice, unlinked.merchant)
 
     deleted = send()
     del ledger.payments[str(deleted.reference)]

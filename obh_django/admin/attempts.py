@@ -4,13 +4,11 @@ from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import quote
 from django.contrib.admin.views.main import PAGE_VAR
-from django.core.exceptions import BadRequest, PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
-from django.template.response import TemplateResponse
 from django.urls import NoReverseMatch, URLPattern, path, reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
@@ -19,18 +17,18 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST, require_safe
 
-from obh_django.admin import accounting, finding, guidance, operations
+from obh_django.admin import finding, guidance, operations
+from obh_django.admin.books import BooksAdmin
 from obh_django.admin.confirming import DecisionForm, preview_link
 from obh_django.admin.finding import Attempts
 from obh_django.admin.operations import OPERATIONS, Operation
+from obh_django.admin.periods import DateFilter
 from obh_django.models import HistoryEntry, PaymentAttempt, Reason
-from obh_django.models.attempt import AttemptQuerySet
+from obh_django.models.queries import AttemptQuerySet
 from obh_django.services import backlog
 from obh_django.templatetags.obh import rials, tomans
 from obh_django.text import redirect_target
 from obh_django.views import never_atomic
-
-_TEMPLATES = "admin/obh_django/paymentattempt"
 
 
 def _as_action(operation: Operation) -> Any:
@@ -44,9 +42,9 @@ def _as_action(operation: Operation) -> Any:
     return action
 
 
-class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+class PaymentAttemptAdmin(BooksAdmin):
     list_display = ["attempt_number", "order_link", "badge", "money", "gateway", "environment", "age"]
-    list_filter = [finding.ReviewFilter, "status", finding.GatewayFilter, "environment", finding.DateFilter]
+    list_filter = [finding.ReviewFilter, "status", finding.GatewayFilter, "environment", DateFilter]
     list_per_page = 50
     ordering = ["-id"]
     search_fields = ["reference"]  # Only shows the box. get_search_results() does the searching.
@@ -98,8 +96,7 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         view, name = self.admin_site.admin_view, "obh_django_paymentattempt"
         urls = [
             path("", view(self.changelist_view), name=f"{name}_changelist"),
-            path("export/", view(require_safe(self.export_view)), name=f"{name}_export"),
-            path("totals/", view(require_safe(self.totals_view)), name=f"{name}_totals"),
+            *self.books_urls(),
             path("<int:object_id>/change/", view(require_safe(self.detail_view)), name=f"{name}_change"),
             path(
                 "<int:object_id>/<slug:name>/",
@@ -175,7 +172,7 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
                 if self._may(request, each) and not each.obstacle(attempt)
             ],
             "stored_request": json.dumps(
-                json.loads(bytes(attempt.request_body)), indent=2, ensure_ascii=False
+                json.loads(bytes(attempt.request_body) or "{}"), indent=2, ensure_ascii=False
             ),
             "history": HistoryEntry.current().filter(attempt=attempt),
             "others": [(other, self.badge(other)) for other in others],
@@ -244,23 +241,6 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         page = partial(self._render, request, "link" if is_link else "confirm", operation.label)
         return page(operation=operation, rows=rows, form=form, target=target, back=origin, **link)
 
-    def export_view(self, request: HttpRequest) -> HttpResponseBase:
-        return accounting.export(self._filtered(request))
-
-    def totals_view(self, request: HttpRequest) -> HttpResponse:
-        return self._render(
-            request, "totals", gettext("Totals"), totals=accounting.totals(self._filtered(request))
-        )
-
-    def _filtered(self, request: HttpRequest) -> Attempts:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        try:
-            attempts: Attempts = self.get_changelist_instance(request).queryset
-        except IncorrectLookupParameters:
-            raise BadRequest("The list's filters are not valid.") from None
-        return attempts
-
     def _get(self, request: HttpRequest, object_id: int) -> PaymentAttempt:
         if not self.has_view_permission(request):
             raise PermissionDenied
@@ -268,11 +248,3 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def _may(self, request: HttpRequest, operation: Operation) -> bool:
         return bool(getattr(self, f"has_{operation.permission}_permission")(request))
-
-    def _url(self, page: str, *args: object) -> str:
-        return reverse(f"admin:obh_django_paymentattempt_{page}", args=args, current_app=self.admin_site.name)
-
-    def _render(self, request: HttpRequest, template: str, title: object, **context: Any) -> TemplateResponse:
-        request.current_app = self.admin_site.name
-        context = {**self.admin_site.each_context(request), "opts": self.opts, "title": title, **context}
-        return TemplateResponse(request, f"{_TEMPLATES}/{template}.html", context)

@@ -9,9 +9,9 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django.admin.operations import EXPECTED_ERRORS, explain
-from obh_django.client.values import Payment
-from obh_django.client.wire import CURRENCY
 from obh_django.models import PaymentAttempt, Status
+from obh_django.providers import Hosted
+from obh_django.providers.values import Payment
 from obh_django.services import reconciliation
 from obh_django.templatetags.obh import rials
 
@@ -60,7 +60,7 @@ def _compare(attempt: PaymentAttempt, payment: Payment) -> list[tuple[object, ..
     compared = [
         (_("Order id at OBH"), attempt.external_order_id, payment.external_order_id),
         (_("Amount"), rials(attempt.amount), rials(payment.amount)),
-        (_("Currency"), CURRENCY, payment.currency),
+        (_("Currency"), Hosted.currency, payment.currency),
         (_("Environment"), attempt.environment, payment.environment),
         (_("Gateway"), attempt.gateway, payment.gateway),
         (_("Description"), attempt.description, payment.description),

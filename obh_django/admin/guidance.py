@@ -66,6 +66,8 @@ _REVIEWS = {
     ),
 }
 
+_REVIEWS |= {reason: (reason.label, _CHECK_OR_CLOSE) for reason in Reason if reason not in _REVIEWS}
+
 _STATES = {
     Status.STARTED: _(
         "OBH has not answered yet, and the customer has not been to the bank. It is resent automatically."

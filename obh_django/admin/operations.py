@@ -16,14 +16,13 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django import services
 from obh_django.admin.finding import Attempts
-from obh_django.client import Patience
 from obh_django.exceptions import CheckoutError, ReconciliationError
 from obh_django.logs import log
-from obh_django.models import PaymentAttempt, Route
-from obh_django.services import reconciliation
-from obh_django.services.delivery import deliver, delivering, undelivered
-from obh_django.services.scheduling import ASKABLE
-from obh_django.services.sync import sync
+from obh_django.models import PaymentAttempt
+from obh_django.services import reconciliation, refunds
+from obh_django.services.decisions import Obstacle
+from obh_django.services.delivery import undelivered
+from obh_django.services.settling import ASKABLE
 
 MAX_CHECKED_AT_ONCE = 20
 MAX_DECIDED_AT_ONCE = 100
@@ -37,36 +36,21 @@ class Operation:
     name: str
     label: Any
     permission: str
-    obstacle: reconciliation.Obstacle
+    obstacle: Obstacle
     run: Callable[..., object]
     #: What confirming will do. An operation that has one asks first, and takes a note.
     warning: Any = None
-
-
-def _check(attempt: PaymentAttempt, *, user: Any, **unused: object) -> None:
-    with delivering(Route.SYNC, user) as cause:
-        sync(attempt, cause, Patience(tries=1, seconds=10))
-
-
-def _why_not_check(attempt: PaymentAttempt) -> str | None:
-    return None if attempt.can_be_synced else gettext("There is nothing to ask OBH about this attempt.")
-
-
-def _deliver(attempt: PaymentAttempt, **unused: object) -> None:
-    if not all(deliver(list(undelivered().filter(attempt=attempt).select_related("attempt")))):
-        raise ReconciliationError(gettext("The shop's code failed again. The history shows the error."))
-
-
-def _why_not_deliver(attempt: PaymentAttempt) -> str | None:
-    is_waiting = undelivered().filter(attempt=attempt).exists()
-    return None if is_waiting else gettext("No signal is waiting to be delivered.")
 
 
 OPERATIONS = {
     operation.name: operation
     for operation in [
         Operation(
-            name="check", label=_("Check with OBH"), permission="check", obstacle=_why_not_check, run=_check
+            name="check",
+            label=_("Check with OBH"),
+            permission="check",
+            obstacle=reconciliation.why_not_check,
+            run=lambda attempt, user, version: reconciliation.check_now(attempt, user=user),
         ),
         Operation(
             name="link",
@@ -100,7 +84,7 @@ OPERATIONS = {
             name="refund",
             label=_("Mark refunded"),
             permission="reconcile",
-            obstacle=reconciliation.why_not_refund,
+            obstacle=refunds.why_not_refund,
             run=services.mark_refunded,
             warning=_(
                 "This moves no money, and cannot be undone. Return the money first, then record it here."
@@ -111,7 +95,7 @@ OPERATIONS = {
             label=_("Dismiss unlinked money"),
             permission="reconcile",
             obstacle=reconciliation.why_not_dismiss,
-            run=reconciliation.dismiss_unlinked,
+            run=reconciliation.dismiss_review,
             warning=_(
                 "The reported payment stays out of this shop's books. Say in the note what became of it."
             ),
@@ -120,8 +104,8 @@ OPERATIONS = {
             name="deliver",
             label=_("Deliver the signal now"),
             permission="reconcile",
-            obstacle=_why_not_deliver,
-            run=_deliver,
+            obstacle=reconciliation.why_not_deliver,
+            run=lambda attempt, user, version: reconciliation.deliver_now(attempt, user=user),
         ),
     ]
 }

@@ -1,17 +1,29 @@
-from obh_django.models.attempt import Answer, LostRace, PaymentAttempt
-from obh_django.models.history import Cause, HistoryEntry
-from obh_django.models.states import Action, Announcement, Outcome, Reason, Route, Status
+from obh_django.models.attempt import LostRace, PaymentAttempt
+from obh_django.models.history import HistoryEntry, Origin
+from obh_django.models.monitoring import Heartbeat, ProviderState
+from obh_django.models.refund import Refund, RefundStatus
+from obh_django.models.report import Report
+from obh_django.models.session import BankSession, SessionState
+from obh_django.models.situations import Situation
+from obh_django.models.states import Action, Event, Outcome, Reason, Route, Status
 
 __all__ = [
     "Action",
-    "Announcement",
-    "Answer",
-    "Cause",
+    "BankSession",
+    "Event",
+    "Heartbeat",
     "HistoryEntry",
     "LostRace",
+    "Origin",
     "Outcome",
     "PaymentAttempt",
+    "ProviderState",
     "Reason",
+    "Refund",
+    "RefundStatus",
+    "Report",
     "Route",
+    "SessionState",
+    "Situation",
     "Status",
 ]

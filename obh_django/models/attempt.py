@@ -3,64 +3,73 @@ from __future__ import annotations
 import copy
 import logging
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from django.apps import apps
 from django.db import models, router, transaction
-from django.db.models import Q, Value
+from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
-from obh_django import conf, validation
-from obh_django.client.values import Payment
+from obh_django import accounts, providers
 from obh_django.exceptions import CheckoutError, OutcomeUnknown
 from obh_django.logs import log
-from obh_django.models import schedule, sql
-from obh_django.models.history import Cause, HistoryEntry
+from obh_django.models import rules, situations
+from obh_django.models.base import ScheduledRow
+from obh_django.models.history import HistoryEntry, Origin
+from obh_django.models.queries import AttemptQuerySet, OrderProperty, load_orders
+from obh_django.models.report import Report
+from obh_django.models.session import BankSession, SessionState
 from obh_django.models.states import (
-    FAILURES,
+    INTERNAL_REASONS,
     OPEN,
-    PAYMENT_REASONS,
     TRANSITIONS,
     Action,
-    Announcement,
+    Event,
     Outcome,
     Reason,
     Status,
 )
+from obh_django.providers.values import Answer
 
-#: OBH's word on an attempt: a payment, or a conflict or rejection.
-Answer = Payment | CheckoutError
+if TYPE_CHECKING:
+    from obh_django.models.refund import Refund
 
 
 class LostRace(Exception):
     """Someone else changed the attempt since it was read."""
 
 
-class AttemptQuerySet(models.QuerySet["PaymentAttempt"]):
-    def for_order(self, order: validation.Order) -> Self:
-        identity = validation.identify(order)
-        # MySQL's "=" ignores letter case, and its startswith does not.
-        same_id = Q(order_id=identity.id, order_id__startswith=identity.id)
-        if identity.model is None:
-            return self.filter(same_id)
-        return self.filter(
-            Q(order_model=identity.model, order_pk=identity.pk) | same_id & Q(order_model=None)
-        )
+class Changes(TypedDict, total=False):
+    """The columns that `change()` takes. It works out the rest."""
 
-    def paid(self) -> Self:
-        return self.filter(pays_order=True)
+    status: str
+    pays_order: bool | None
+    provider: str
+    gateway: str
+    reference: str
+    offered_reference: str
+    checkout_url: str
+    claimed_at: datetime | None
+    unconfirmed_since: datetime
+    check_at: datetime
+    completed_at: datetime
+    booked_at: datetime
+    received_amount: int
+    received_environment: str
+    trace_number: str
+    reference_number: str
+    masked_card_number: str
+    card_last_four: str
+    refunded_sum: int
+    refunded_at: datetime
 
-    def needing_review(self) -> Self:
-        # Value() spells out the comparison, without which SQLite ignores the index.
-        return self.filter(needs_review=Value(True))
 
-
-class PaymentAttempt(models.Model):
+class PaymentAttempt(ScheduledRow):
     """One try at paying an order, under one idempotency key."""
 
     public_id = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
@@ -68,9 +77,13 @@ class PaymentAttempt(models.Model):
     # A label, not a content type: nothing can cascade from the order, which may be in another database.
     order_model = models.CharField(max_length=191, null=True)  # noqa: DJ001
     order_pk = models.CharField(max_length=191, null=True)  # noqa: DJ001
+    account = models.CharField(_("account"), max_length=64, default="default", db_default="default")
+    #: "obh", or the bank of its newest or its claimed session.
+    provider = models.CharField(_("provider"), max_length=16, default="obh", db_default="obh")
     number = models.IntegerField(_("attempt"))
     idempotency_key = models.CharField(_("idempotency key"), max_length=191)
     external_order_id = models.CharField(_("order id at OBH"), max_length=191)
+    #: The bytes that a hosted provider gets on every send. Empty for a bank.
     request_body = models.BinaryField()
     amount = models.BigIntegerField(_("amount in rials"))
     description = models.TextField(_("description"))
@@ -78,6 +91,11 @@ class PaymentAttempt(models.Model):
         _("environment"), max_length=8, choices=[("test", _("Test")), ("live", _("Live"))]
     )
     gateway = models.CharField(_("gateway"), max_length=40)
+    #: The checkout named no gateway, so any of the account's card banks will do.
+    any_gateway = models.BooleanField(default=False, db_default=False)
+    metadata = models.JSONField(default=dict, db_default={})
+    language = models.CharField(max_length=35, blank=True, default="", db_default="")
+    reports_to_obh = models.BooleanField(default=False, db_default=False)
     customer_mobile = models.CharField(_("mobile"), max_length=11, blank=True)
     success_url = models.TextField(blank=True)
     failure_url = models.TextField(blank=True)
@@ -93,10 +111,14 @@ class PaymentAttempt(models.Model):
     review_reasons = models.JSONField(default=dict)
     #: A completed payment that a webhook reported under this attempt's `external_order_id`.
     offered_reference = models.CharField(max_length=48, blank=True)
+    #: Set while one of its sessions is being taken. Until then nothing can end the attempt.
+    claimed_at = models.DateTimeField(null=True)
+    #: When the customer came back from a hosted payment that they may have made, and OBH had not confirmed.
+    unconfirmed_since = models.DateTimeField(null=True)
 
-    reference = models.CharField(_("OBH reference"), max_length=48, null=True)  # noqa: DJ001
+    reference = models.CharField(_("reference"), max_length=48, null=True)  # noqa: DJ001
     checkout_url = models.TextField(blank=True)
-    #: What OBH took, which differs from what was asked for when the payment does not match.
+    #: What was taken, which differs from what was asked for when the payment does not match.
     received_amount = models.BigIntegerField(null=True)
     received_environment = models.CharField(max_length=8, blank=True)
     trace_number = models.CharField(_("trace number"), max_length=64, blank=True)
@@ -104,13 +126,18 @@ class PaymentAttempt(models.Model):
     masked_card_number = models.CharField(_("card"), max_length=64, blank=True)
     card_last_four = models.CharField(max_length=4, blank=True)
     completed_at = models.DateTimeField(_("completed"), null=True)
+    #: When the money was recorded here, so that a closed month stays closed. If null, `completed_at` stands in.
+    booked_at = models.DateTimeField(null=True)
+    refunded_sum = models.BigIntegerField(default=0, db_default=0)
+    #: Set once nothing is left.
     refunded_at = models.DateTimeField(_("refunded"), null=True)
 
-    #: When `retry-pending` next asks OBH. A worker takes its lease by moving this forward.
-    check_at = models.DateTimeField(null=True)
     unanswered_since = models.DateTimeField(null=True)
+    declined_rounds = models.IntegerField(default=0, db_default=0)
     watch_until = models.DateTimeField(null=True)
+    #: When a page last started a round of calls about it, and when the customer first came back.
     polled_at = models.DateTimeField(null=True)
+    returned_at = models.DateTimeField(null=True)
 
     objects = AttemptQuerySet.as_manager()
 
@@ -122,6 +149,7 @@ class PaymentAttempt(models.Model):
         permissions = [
             ("check_paymentattempt", "Can check payment attempts with OBH"),
             ("reconcile_paymentattempt", "Can decide about payment attempts"),
+            ("refund_paymentattempt", "Can refund payments through the bank"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["order_id", "number"], name="obh_one_number"),
@@ -139,6 +167,9 @@ class PaymentAttempt(models.Model):
                 condition=Q(pays_order=None) | Q(pays_order=True, status="completed", refunded_at=None),
                 name="obh_only_money_pays",
             ),
+            models.CheckConstraint(
+                condition=Q(claimed_at=None) | Q(status="pending"), name="obh_claim_is_open"
+            ),
         ]
         indexes = [
             models.Index(fields=["check_at"], name="obh_due"),
@@ -149,14 +180,16 @@ class PaymentAttempt(models.Model):
             models.Index(fields=["trace_number"], name="obh_trace"),
             models.Index(fields=["reference_number"], name="obh_bank_reference"),
             models.Index(fields=["card_last_four"], name="obh_card"),
+            models.Index(fields=["booked_at", "completed_at"], name="obh_booked"),
+            models.Index(fields=["refunded_at"], name="obh_refunded"),
         ]
 
     def __str__(self) -> str:
         return self.idempotency_key
 
     def save(self, **kwargs: Any) -> None:
-        if not self._state.adding and kwargs.get("update_fields") is None:
-            raise TypeError("Saving a whole attempt could undo a payment. Use obh_django.services.")
+        if not self._state.adding:
+            raise TypeError("Saving an attempt could undo a payment. Use obh_django.services.")
         super().save(**kwargs)
 
     def get_absolute_url(self) -> str:
@@ -164,7 +197,6 @@ class PaymentAttempt(models.Model):
 
     @classmethod
     def current(cls) -> AttemptQuerySet:
-        """Rows from the write database, since a replica may be behind."""
         return cls.objects.using(router.db_for_write(cls))
 
     @classmethod
@@ -177,9 +209,6 @@ class PaymentAttempt(models.Model):
             )
         return cls.current().get(pk=attempt.pk)
 
-    def reload(self) -> None:
-        self.refresh_from_db(using=router.db_for_write(PaymentAttempt))
-
     def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
         self.__dict__.pop("order", None)
         super().refresh_from_db(*args, **kwargs)
@@ -191,41 +220,64 @@ class PaymentAttempt(models.Model):
         except LookupError:
             return None
 
-    @cached_property
+    @OrderProperty
     def order(self) -> Any:
         """The instance that was passed to checkout, or None if there was none or it is deleted."""
-        if (model := self.order_class) is None:
-            return None
-        rows = model._base_manager.using(router.db_for_write(model))
-        return rows.filter(pk=model._meta.pk.to_python(self.order_pk)).first()
+        return next(iter(load_orders([self])), None)
+
+    @cached_property
+    def merchant(self) -> accounts.Account:
+        return accounts.get(self.account)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle may be cached or queued, and an account holds credentials.
+        return {name: value for name, value in super().__getstate__().items() if name != "merchant"}
+
+    @property
+    def is_direct(self) -> bool:
+        return self.provider in providers.BANKS
 
     @property
     def outcome(self) -> str:
+        """The one definition of "paid"."""
         if self.pays_order and Reason.OBJECTION not in self.review_reasons:
             return Outcome.PAID
-        if self.review_reasons.keys() - {Reason.RECEIVER_FAILED}:
+        if self.review_reasons.keys() - INTERNAL_REASONS:
             return Outcome.REVIEW
         return Outcome.WAITING if self.is_open else Outcome.UNPAID
 
     @property
+    def user_message(self) -> str:
+        return str(situations.of_attempt(self).message)
+
+    @property
+    def refunded_amount(self) -> int:
+        # The first release sets `refunded_at` alone, and may still run during a deploy.
+        return (self.received_amount or 0) if self.refunded_at else self.refunded_sum
+
+    @property
     def holds_order(self) -> bool:
         surplus = self.status == Status.COMPLETED and not self.pays_order and not self.refunded_at
-        return surplus or self.status == Status.CONFLICT
+        return surplus or self.status == Status.CONFLICT or Reason.STRAY in self.review_reasons
 
     @property
     def is_fresh(self) -> bool:
-        in_window = timezone.now() < self.created_at + conf.checkout_window()
-        return in_window and self.environment == conf.environment()
-
-    @property
-    def can_be_read(self) -> bool:
-        return self.reference is not None and self.status in TRANSITIONS
+        in_window = timezone.now() < self.created_at + self.merchant.checkout_window()
+        return in_window and self.environment == self.merchant.environment()
 
     @property
     def can_be_synced(self) -> bool:
-        return self.status == Status.STARTED or self.can_be_read
+        is_readable = self.reference is not None and self.status in TRANSITIONS and not self.is_direct
+        return bool(self.is_open) or is_readable
 
-    def decide(self, decision: Callable[[], object]) -> None:
+    def unchanged(self) -> models.QuerySet[Any]:
+        return super().unchanged().filter(version=self.version)
+
+    def read_sessions(self) -> models.QuerySet[BankSession]:
+        """Its sessions, oldest first, from the write database. Each has this instance as its attempt."""
+        return self.bank_sessions.using(router.db_for_write(BankSession))
+
+    def retry_if_raced(self, decision: Callable[[], object]) -> None:
         """Run `decision`, and run it again on the new state each time that it loses a race."""
         while True:
             version = self.version
@@ -243,92 +295,61 @@ class PaymentAttempt(models.Model):
 
     def change(
         self,
-        cause: Cause,
+        origin: Origin,
         action: Action = Action.CHANGED,
         *,
-        answer: Answer | None = None,
+        answer: Answer | CheckoutError | None = None,
         detail: str = "",
         flag: Mapping[Reason, str] | None = None,
         clear: Collection[Reason] = (),
-        **fields: Any,
+        refund: Refund | None = None,
+        also: Callable[[], object] = lambda: None,
+        **changes: Unpack[Changes],
     ) -> None:
-        """The one place where state changes: a compare-and-set, committed with its history and signals."""
-        status = fields.get("status", self.status)
-        moved = status != self.status
-        if moved and status not in TRANSITIONS.get(self.status, ()):
-            raise ValueError(f"A {self.status} attempt cannot become {status}.")
+        """The one place where state changes: a compare-and-set, committed with its history and events.
 
-        after = copy.copy(self)
-        after.__dict__.update(fields)
-        cleared = {*clear, Reason.UNLINKED, *(PAYMENT_REASONS if moved else ())}
-        reasons = {reason: known for reason, known in self.review_reasons.items() if reason not in cleared}
-        reasons.update(flag or {})
-        if status != Status.STARTED and after.offered_reference not in ("", after.reference):
-            reasons[Reason.UNLINKED] = after.offered_reference
-        newly_unlinked = reasons.get(Reason.UNLINKED) not in (None, self.review_reasons.get(Reason.UNLINKED))
+        `also` runs in the same transaction. Sessions and refunds change there, so this version guards them too.
+        """
+        now, after = timezone.now(), copy.copy(self)
+        vars(after).update(changes)
+        moved = after.status != self.status
+        if moved and after.status not in TRANSITIONS.get(self.status, ()):
+            raise ValueError(f"A {self.status} attempt cannot become {after.status}.")
 
-        if reasons != self.review_reasons:
-            fields.update(review_reasons=reasons, needs_review=bool(reasons))
-        if moved or "reference" in fields:
-            fields.update(after._first_schedule(), is_open=(status in OPEN) or None)
-        fields["version"] = self.version + 1
+        after.review_reasons = rules.reasons(self, after, flag or {}, clear)
+        after.is_open = (after.status in OPEN) or None
+        columns: dict[str, Any] = {**changes, "version": self.version + 1}
+        if after.review_reasons != self.review_reasons:
+            columns.update(review_reasons=after.review_reasons, needs_review=bool(after.review_reasons))
+        if moved or "reference" in changes:
+            columns["check_at"], columns["watch_until"] = rules.first_check(after, now)
+            columns.update(is_open=after.is_open, unanswered_since=None, polled_at=None)
 
-        signals = []
-        if fields.get("pays_order"):
-            signals.append(Announcement.COMPLETED)
-        elif moved and status in FAILURES:
-            signals.append(Announcement.FAILED)
-        elif moved and status == Status.ABANDONED:
-            signals.append(Announcement.ABANDONED)
-        if flag or newly_unlinked:
-            signals.append(Announcement.NEEDS_REVIEW)
+        events = rules.events(self, after, pays=bool(changes.get("pays_order")), is_flagged=bool(flag))
+        is_news = moved or events or action != Action.CHANGED
+        entries = (
+            HistoryEntry.about(self, after.status, origin, action, events, answer, detail) if is_news else []
+        )
 
-        entries = list(self._entries(cause, action, status, answer, detail, signals))
         alias = router.db_for_write(PaymentAttempt)
         with transaction.atomic(using=alias):
-            if not sql.update(PaymentAttempt, fields, "id = %s AND version = %s", self.pk, self.version):
+            if not self.current().filter(pk=self.pk, version=self.version).update(**columns):
                 raise LostRace
+            also()
+            if moved and self.is_direct and not after.is_open:
+                self.read_sessions().filter(state=SessionState.WAITING).update(state=SessionState.REFUSED)
+            if report_status := rules.report_status(self, after):
+                Report.file(self, report_status)
             for entry in entries:
-                sql.insert(entry)
-        self.__dict__.update(fields)
-        cause.signals.extend(entry for entry in entries if entry.signal)
+                entry.refund = refund
+                entry.save(using=alias)
+        vars(self).update(columns)
+        origin.events.extend(entry for entry in entries if entry.signal)
+        if entries:
+            self._log(entries[0], needs_review=Event.NEEDS_REVIEW in events)
 
-        level, message = logging.INFO, f"Attempt {action} by {cause.route}: {status}"
-        if Announcement.NEEDS_REVIEW in signals:
-            level, message = logging.ERROR, f"{message}, and needs review ({', '.join(reasons)})"
-        log(level, f"{message} {entries[0].code}".strip(), self, request_id=entries[0].request_id)
-
-    def _first_schedule(self) -> dict[str, datetime | None]:
-        if self.status == Status.ABANDONED and self.reference:
-            self.watch_until = timezone.now() + schedule.WATCH
-        is_pending = self.status == Status.PENDING
-        check_at = timezone.now() + schedule.FIRST_READ if is_pending else schedule.next_read(self)
-        return {"check_at": check_at, "watch_until": self.watch_until, "unanswered_since": None}
-
-    def _entries(
-        self,
-        cause: Cause,
-        action: Action,
-        status: str,
-        answer: Answer | None,
-        detail: str,
-        signals: list[Announcement],
-    ) -> Iterable[HistoryEntry]:
-        now = timezone.now()
-        for index, signal in enumerate(signals or [""]):
-            yield HistoryEntry(
-                attempt=self,
-                created_at=now,
-                action=Action.FLAGGED if index else action,
-                status=status,
-                route=cause.route,
-                actor=cause.actor,
-                note=cause.note,
-                detail=detail,
-                code=getattr(answer, "code", None) or "",
-                request_id=getattr(answer, "request_id", None) or "",
-                replayed=getattr(answer, "replayed", False),
-                signal=signal,
-                # This process delivers it next, so it starts out leased.
-                deliver_at=now + schedule.LEASE if signal else None,
-            )
+    def _log(self, entry: HistoryEntry, *, needs_review: bool) -> None:
+        level, message = logging.INFO, f"Attempt {entry.action} by {entry.route}: {self.status}"
+        if needs_review:
+            level, message = logging.ERROR, f"{message}, and needs review ({', '.join(self.review_reasons)})"
+        log(level, f"{message} {entry.code}".strip(), self, request_id=entry.request_id)

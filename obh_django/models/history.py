@@ -1,24 +1,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from django.db import models, router
+from django.db import models
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from obh_django.models.states import Action, Announcement, Route, Status
+from obh_django.exceptions import CheckoutError
+from obh_django.models import schedule
+from obh_django.models.base import Row
+from obh_django.models.states import Action, Event, Route, Status
+from obh_django.providers.values import Answer
+
+if TYPE_CHECKING:
+    from obh_django.models import PaymentAttempt
 
 
 @dataclass(kw_only=True)
-class Cause:
-    """Who or what is changing attempts, and the signals that it has stored and should deliver."""
+class Origin:
+    """Who or what is changing attempts, and the events that it has stored and should deliver."""
 
     route: Route
     actor: str = ""
     note: str = ""
-    signals: list[HistoryEntry] = field(default_factory=list)
+    events: list[HistoryEntry] = field(default_factory=list)
 
 
-class HistoryEntry(models.Model):
+class HistoryEntry(Row):
     """One change to an attempt. The row is also the outbox for the signal that announces the change."""
 
     attempt = models.ForeignKey("PaymentAttempt", models.PROTECT, related_name="history")
@@ -35,12 +44,15 @@ class HistoryEntry(models.Model):
     replayed = models.BooleanField(default=False)
 
     # SIGNAL is a reserved word in MySQL.
-    signal = models.CharField(max_length=32, choices=Announcement, blank=True, db_column="signal_name")
+    signal = models.CharField(max_length=32, choices=Event, blank=True, db_column="signal_name")
     #: Null once the signal is delivered, objected to or dropped.
     deliver_at = models.DateTimeField(null=True)
     delivered_at = models.DateTimeField(null=True)
     failures = models.IntegerField(default=0)
     last_error = models.TextField(blank=True)
+    #: `retry-pending` has begun to deliver it. If this outlasts the lease, that process died.
+    is_leased = models.BooleanField(default=False, db_default=False)
+    refund = models.ForeignKey("Refund", models.PROTECT, null=True, related_name="+")
 
     class Meta:
         verbose_name = _("history entry")
@@ -53,6 +65,34 @@ class HistoryEntry(models.Model):
         return f"{self.get_action_display()}: {self.get_status_display()}"
 
     @classmethod
-    def current(cls) -> models.QuerySet[HistoryEntry]:
-        """Rows from the write database, since a replica may be behind."""
-        return cls.objects.using(router.db_for_write(cls))
+    def about(
+        cls,
+        attempt: PaymentAttempt,
+        status: str,
+        origin: Origin,
+        action: Action,
+        events: list[Event],
+        answer: Answer | CheckoutError | None,
+        detail: str,
+    ) -> list[HistoryEntry]:
+        """Unsaved rows for one change: one for each event, or just one."""
+        now = timezone.now()
+        return [
+            cls(
+                attempt=attempt,
+                created_at=now,
+                action=Action.FLAGGED if index else action,
+                status=status,
+                route=origin.route,
+                actor=origin.actor,
+                note=origin.note,
+                detail=detail,
+                code=(answer and answer.code) or "",
+                request_id=(answer and answer.request_id) or "",
+                replayed=isinstance(answer, Answer) and answer.replayed,
+                signal=event,
+                # This process delivers it next, so others leave it alone for a while.
+                deliver_at=now + schedule.LEASE if event else None,
+            )
+            for index, event in enumerate(events or [""])
+        ]

@@ -5,34 +5,34 @@ from django.utils.translation import gettext_lazy as _
 
 
 class Status(models.TextChoices):
-    #: Stored; OBH has given neither a checkout URL nor a result.
+    #: Stored; the provider has opened no payment for it yet.
     STARTED = "started", _("Started")
-    #: OBH has a checkout.
+    #: The customer can pay.
     PENDING = "pending", _("Pending")
-    #: OBH took the money, whether or not it pays the order.
+    #: The money was taken, whether or not it pays the order.
     COMPLETED = "completed", _("Completed")
-    #: These three are OBH's ways to end without money.
+    #: These three are the provider's ways to end without money.
     FAILED = "failed", _("Failed")
     CANCELLED = "cancelled", _("Cancelled")
     EXPIRED = "expired", _("Expired")
-    #: OBH refused the request as invalid.
+    #: The provider would not open a payment.
     REJECTED = "rejected", _("Rejected")
     #: OBH's records and ours disagree.
     CONFLICT = "conflict", _("Conflict")
-    #: We stopped waiting. OBH cannot cancel, so money may still come.
+    #: We stopped waiting. Hosted OBH cannot cancel, so its money may still come.
     ABANDONED = "abandoned", _("Abandoned")
 
 
 OPEN = (Status.STARTED, Status.PENDING)
 FAILURES = (Status.FAILED, Status.CANCELLED, Status.EXPIRED, Status.REJECTED)
-_OBH_RESULTS = {Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.EXPIRED}
+_RESULTS = {Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.EXPIRED}
 
 #: A status that is not a key here is final.
 TRANSITIONS: dict[str, set[Status]] = {
-    Status.STARTED: {*_OBH_RESULTS, Status.PENDING, Status.REJECTED, Status.CONFLICT, Status.ABANDONED},
-    Status.PENDING: {*_OBH_RESULTS, Status.CONFLICT, Status.ABANDONED},
-    Status.CONFLICT: {*_OBH_RESULTS, Status.PENDING, Status.ABANDONED},
-    Status.ABANDONED: _OBH_RESULTS,
+    Status.STARTED: {*_RESULTS, Status.PENDING, Status.REJECTED, Status.CONFLICT, Status.ABANDONED},
+    Status.PENDING: {*_RESULTS, Status.CONFLICT, Status.ABANDONED},
+    Status.CONFLICT: {*_RESULTS, Status.PENDING, Status.ABANDONED},
+    Status.ABANDONED: _RESULTS,
 }
 
 
@@ -58,10 +58,23 @@ class Reason(models.TextChoices):
     OBJECTION = "objection", _("The shop objected")
     UNLINKED = "unlinked", _("Unlinked money")
     RECEIVER_FAILED = "receiver_failed", _("The shop's code keeps failing")
+    UNCONFIRMED = "unconfirmed", _("Never confirmed")
+    UNREADABLE = "unreadable", _("Can no longer be read")
+    UNCLEAR = "unclear", _("The bank's answer is unclear")
+    REPLAYED = "replayed", _("Receipt used before")
+    STRAY = "stray", _("Extra money taken")
+    REFUND_UNCLEAR = "refund_unclear", _("A refund is unclear")
+    REPORT_REFUSED = "report_refused", _("OBH refused the report")
 
 
+#: These are the shop's own business, and leave what the customer is told as it is.
+INTERNAL_REASONS = frozenset({Reason.RECEIVER_FAILED, Reason.REFUND_UNCLEAR, Reason.REPORT_REFUSED})
 #: These concern the attempt's own payment, so a new status or a decision about that payment clears them.
-PAYMENT_REASONS = frozenset(Reason) - {Reason.UNLINKED, Reason.RECEIVER_FAILED}
+PAYMENT_REASONS = frozenset(Reason) - INTERNAL_REASONS - {Reason.UNLINKED, Reason.STRAY}
+#: Staff settle these outside the app, and then dismiss them.
+DISMISSIBLE_REASONS = frozenset(
+    {Reason.UNLINKED, Reason.UNCONFIRMED, Reason.UNREADABLE, Reason.STRAY, Reason.REPORT_REFUSED}
+)
 
 
 class Action(models.TextChoices):
@@ -73,25 +86,32 @@ class Action(models.TextChoices):
     CLOSED = "closed", _("Attempt closed")
     ACCEPTED = "accepted", _("Payment accepted")
     REFUNDED = "refunded", _("Marked refunded")
-    DISMISSED = "dismissed", _("Unlinked money dismissed")
+    DISMISSED = "dismissed", _("Review dismissed")
+    REFUND_SENT = "refund_sent", _("Refund sent")
+    REFUND_DONE = "refund_done", _("Refund made")
+    REFUND_FAILED = "refund_failed", _("Refund failed")
+    RESENT = "resent", _("Signal sent again")
+    ERASED = "erased", _("Personal data erased")
 
 
 class Route(models.TextChoices):
     CHECKOUT = "checkout", _("checkout")
     PAY = "pay", _("pay page")
     RETURN = "return", _("customer's return")
+    CALLBACK = "callback", _("the bank's callback")
     STATUS = "status", _("status poll")
     WEBHOOK = "webhook", _("webhook")
     RETRY = "retry-pending", _("retry-pending")
-    SYNC = "sync", _("check with OBH")
+    SYNC = "sync", _("check with the provider")
     RECONCILIATION = "reconciliation", _("reconciliation")
     RECEIVER = "receiver", _("the shop's code")
 
 
-class Announcement(models.TextChoices):
+class Event(models.TextChoices):
     """The names of `obh_django.signals`."""
 
     COMPLETED = "payment_completed", "payment_completed"
     FAILED = "payment_failed", "payment_failed"
     ABANDONED = "payment_abandoned", "payment_abandoned"
     NEEDS_REVIEW = "payment_needs_review", "payment_needs_review"
+    REFUNDED = "payment_refunded", "payment_refunded"

@@ -100,13 +100,20 @@ class Bank(Provider):
         """Half a set of credentials counts, so that it is an error and never "no bank"."""
         return any(self.account.text(name) for name in (*self.credentials, *self.optional_credentials))
 
+    def accepts(self, amount: int, mobile: str) -> bool:
+        is_in_range = (self.min_amount or 1) <= amount <= (self.max_amount or amount)
+        return is_in_range and bool(mobile or not self.needs_mobile)
+
     def validate(self) -> None:
         """Raise ImproperlyConfigured unless calls can be made."""
-        has_optional = any(map(self.account.text, self.optional_credentials))
-        for name in (*self.credentials, *(self.optional_credentials if has_optional else ())):
+        for name in self.needed_credentials():
             self.credential(name)
         self.base_url()
         self.proxy()
+
+    def needed_credentials(self) -> list[str]:
+        has_optional = any(map(self.account.text, self.optional_credentials))
+        return [*self.credentials, *(self.optional_credentials if has_optional else ())]
 
     def credential(self, name: str) -> Secret:
         pattern, form = {**self.credentials, **self.optional_credentials}[name]

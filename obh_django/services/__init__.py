@@ -1,21 +1,33 @@
 """The public functions. The modules beneath are private."""
 
-from obh_django.client.values import Gateway
-from obh_django.services.checkout import list_gateways, prepare_payment, start_payment
-from obh_django.services.reconciliation import accept_payment, close_attempt, link_payment, mark_refunded
-from obh_django.services.recovery import Tally, retry_pending
-from obh_django.services.sync import sync_payment
+from obh_django.providers.values import Gateway
+from obh_django.services.checkout import prepare_payment, start_payment
+from obh_django.services.credit import confirm_delivery
+from obh_django.services.gateways import list_gateways
+from obh_django.services.monitoring import Health, health
+from obh_django.services.privacy import erase_personal_data
+from obh_django.services.reconciliation import accept_payment, close_attempt, link_payment
+from obh_django.services.recovery import retry_pending
+from obh_django.services.refunds import mark_refunded, refund_payment, settle_refund
+from obh_django.services.settling import sync_payment
+from obh_django.services.tally import Tally
 
 __all__ = [
     "Gateway",
+    "Health",
     "Tally",
     "accept_payment",
     "close_attempt",
+    "confirm_delivery",
+    "erase_personal_data",
+    "health",
     "link_payment",
     "list_gateways",
     "mark_refunded",
     "prepare_payment",
+    "refund_payment",
     "retry_pending",
+    "settle_refund",
     "start_payment",
     "sync_payment",
 ]

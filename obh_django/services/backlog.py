@@ -2,42 +2,108 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from enum import Enum, auto
+from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Count, Min, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from obh_django.models import HistoryEntry, PaymentAttempt, Status, schedule
+from obh_django.accounts import Account
+from obh_django.models import BankSession, HistoryEntry, PaymentAttempt, Refund, Report, Status, schedule
+from obh_django.models.session import IN_LINE
 from obh_django.services.delivery import undelivered
+from obh_django.services.settling import ASKABLE
 from obh_django.validation import Order
 
 OVERDUE_AFTER = timedelta(minutes=5)
 
 
-def due_attempts(now: datetime, order: Order | None = None) -> QuerySet[PaymentAttempt]:
-    attempts = PaymentAttempt.current()
-    if order is None:
-        return attempts.filter(check_at__lte=now).order_by("check_at")
-    watched = Q(status=Status.ABANDONED, reference__isnull=False)
-    return attempts.for_order(order).filter(Q(is_open=True) | Q(check_at__isnull=False) | watched)
+class Kind(Enum):
+    """In the order of what a delay costs. Reads come before resends, since a late read can lose a payment."""
+
+    CLAIM = auto()
+    READ = auto()
+    RESEND = auto()
+    SIGNAL = auto()
+    REFUND = auto()
+    DELIVERY = auto()
+    OLD_READ = auto()
+    OLD_RESEND = auto()
+    REPORT = auto()
+    #: Its last delivery killed the process, and the next may too.
+    FATAL_SIGNAL = auto()
 
 
-def due_signals(now: datetime, order: Order | None = None) -> QuerySet[HistoryEntry]:
-    entries = undelivered().select_related("attempt")
+def due(kind: Kind, now: datetime, order: Order | None = None) -> QuerySet[Any]:
+    """What is due, longest first. For an `order`, all that it has left, whatever its schedule."""
+    attempts = PaymentAttempt.current() if order is None else PaymentAttempt.current().for_order(order)
+    if kind in (Kind.SIGNAL, Kind.FATAL_SIGNAL):
+        rows, column = HistoryEntry.current().filter(is_leased=kind is Kind.FATAL_SIGNAL), "deliver_at"
+    elif kind in _OUTBOXES:
+        rows, column = _OUTBOXES[kind].current(), "check_at"
+    else:
+        unfinished = (
+            Q(check_at__lte=now) if order is None else ASKABLE & ~Q(status=Status.CONFLICT, check_at=None)
+        )
+        return attempts.filter(unfinished, _attempts_of(kind, now)).order_by("check_at")
+    rows = rows.select_related("attempt").order_by(column)
     if order is None:
-        return entries.filter(deliver_at__lte=now).order_by("deliver_at")
-    return entries.filter(attempt__in=PaymentAttempt.current().for_order(order))
+        return rows.filter(**{f"{column}__lte": now})
+    return rows.filter(attempt__in=attempts).exclude(**{column: None})
+
+
+_OUTBOXES: dict[Kind, Any] = {Kind.REFUND: Refund, Kind.DELIVERY: BankSession, Kind.REPORT: Report}
+
+
+def _attempts_of(kind: Kind, now: datetime) -> Q:
+    in_line = BankSession.current().filter(state__in=IN_LINE).order_by().values_list("attempt_id", flat=True)
+    has_money = Q(pk__in=in_line)
+    if kind is Kind.CLAIM:
+        return Q(pk__in=list(in_line))  # As a list, so that the database starts from these few.
+    is_young, is_unsent = Q(created_at__gt=now - _usual_window()), Q(status=Status.STARTED)
+    return (
+        (is_young if kind in (Kind.READ, Kind.RESEND) else ~is_young)
+        & (is_unsent if kind in (Kind.RESEND, Kind.OLD_RESEND) else ~is_unsent)
+        & ~has_money
+    )
+
+
+def _usual_window() -> timedelta:
+    """It only orders the work, so one account's will do for all, and a bad setting must not stop signals."""
+    try:
+        return Account().checkout_window()
+    except ImproperlyConfigured:
+        return timedelta()
 
 
 def plan(order: Order | None = None) -> Iterator[tuple[str, str]]:
     """Yield the key of each attempt that a pass would work on now, and what it would do."""
     now = timezone.now()
-    for entry in due_signals(now, order).iterator():
-        yield entry.attempt.idempotency_key, f"deliver {entry.signal}"
-    for attempt in due_attempts(now, order).iterator():
-        step, ending = ("read", "pending") if attempt.reference else ("resend", "unanswered")
-        is_last = attempt.is_open and now >= schedule.give_up_at(attempt)
-        yield attempt.idempotency_key, f"{step}, and abandon if still {ending}" if is_last else step
+    for kind in Kind:
+        for row in due(kind, now, order).iterator():
+            attempt = row if isinstance(row, PaymentAttempt) else row.attempt
+            yield attempt.idempotency_key, _describe(kind, row, now)
+
+
+def _describe(kind: Kind, row: Any, now: datetime) -> str:
+    if isinstance(row, HistoryEntry):
+        return f"deliver {row.signal}"
+    if kind in _STEPS:
+        return _STEPS[kind]
+    step, ending = ("resend", "unanswered") if row.status == Status.STARTED else ("read", "pending")
+    if row.is_open and now >= schedule.give_up_at(row):
+        return "abandon" if row.is_direct else f"{step}, and abandon if still {ending}"
+    return step
+
+
+_STEPS = {
+    Kind.CLAIM: "take the money",
+    Kind.REFUND: "look up a refund",
+    Kind.DELIVERY: "confirm the delivery",
+    Kind.REPORT: "report to OBH",
+}
 
 
 def measure() -> tuple[int, float | None]:
@@ -61,5 +127,15 @@ def measure() -> tuple[int, float | None]:
 
 def is_overdue() -> bool:
     cutoff = timezone.now() - OVERDUE_AFTER
+    attempts = PaymentAttempt.current().filter(check_at__lte=cutoff).order_by("check_at")
     # first(), unlike exists(), keeps the ordering that makes the planner use the index.
-    return bool(due_attempts(cutoff).first() or due_signals(cutoff).first())
+    return bool(
+        attempts.first() or undelivered().filter(deliver_at__lte=cutoff).order_by("deliver_at").first()
+    )
+
+
+def unsent_reports() -> tuple[int, datetime | None]:
+    """How many wait, and since when."""
+    waiting = Report.current().filter(check_at__lte=timezone.now() + schedule.LONGEST_DELAY)
+    found = waiting.aggregate(count=Count("*"), since=Min("created_at"))
+    return found["count"], found["since"]

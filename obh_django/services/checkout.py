@@ -1,17 +1,16 @@
 """Finds or opens an order's current attempt, and sends it."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 from django.db import IntegrityError, transaction
-from django.utils import timezone
+from django.db.models import Q
+from django.utils import translation
 
-from obh_django import client, conf, validation
-from obh_django.client import Patience, wire
-from obh_django.client.values import Gateway
+from obh_django import providers, validation
 from obh_django.exceptions import (
     CheckoutError,
     CheckoutInProgress,
@@ -19,11 +18,16 @@ from obh_django.exceptions import (
     OutcomeUnknown,
     PaymentConflict,
     PaymentRejected,
+    ServiceRefused,
 )
-from obh_django.models import Answer, Cause, LostRace, PaymentAttempt, Route, Status, schedule, sql
+from obh_django.models import LostRace, Origin, PaymentAttempt, Route, Status
+from obh_django.models.queries import of_order
 from obh_django.models.states import FAILURES
+from obh_django.providers.values import Answer, Conflict, Declined
+from obh_django.services import capture, drafts, orders, sessions, settling
+from obh_django.services.calls import Patience
 from obh_django.services.delivery import delivering
-from obh_django.services.sync import NO_ANSWER, sync
+from obh_django.services.outages import InOutage
 from obh_django.services.transactions import refuse_in_transaction, write_alias
 from obh_django.validation import Details, Order, OrderIdentity
 
@@ -31,11 +35,6 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 MAX_ROUNDS = 8
-
-
-def list_gateways() -> list[Gateway]:
-    """Ask OBH which gateways it offers in the current environment."""
-    return client.list_gateways(Patience.full())
 
 
 def prepare_payment(
@@ -49,8 +48,9 @@ def prepare_payment(
     success_url: "StrOrPromise | None" = None,
     failure_url: "StrOrPromise | None" = None,
     replace: bool = False,
+    account: str | None = None,
 ) -> PaymentAttempt:
-    """Find or store the order's current attempt. Nothing is created at OBH, so a transaction may be open."""
+    """Find or store the order's current attempt. No payment is opened, so a transaction may be open."""
     identity = validation.identify(order)
     details = Details(
         amount=validation.amount(amount),
@@ -60,10 +60,11 @@ def prepare_payment(
         metadata=validation.metadata(metadata),
         success_url=validation.url("success_url", success_url),
         failure_url=validation.url("failure_url", failure_url),
+        account=validation.account(account),
     )
-    conf.service_key()  # Without it the environment would be a guess.
-    with delivering(Route.CHECKOUT) as cause:
-        return _current_attempt(identity, details, replace, cause)
+    providers.validate(details.account)
+    with delivering(Route.CHECKOUT) as origin:
+        return _current_attempt(identity, details, replace, origin)
 
 
 def start_payment(order: Order, **details: Any) -> PaymentAttempt:
@@ -72,21 +73,23 @@ def start_payment(order: Order, **details: Any) -> PaymentAttempt:
     attempt = prepare_payment(order, **details)
     answer = None
     if attempt.status == Status.STARTED:
-        with delivering(Route.CHECKOUT) as cause:
-            answer = sync(attempt, cause, Patience.full())
-    if error := why_not_payable(attempt, answer):
-        raise error
+        with delivering(Route.CHECKOUT) as origin:
+            answer = settling.sync(attempt, origin, Patience.full(attempt.merchant, InOutage.PROBE))
+    if error := why_not_payable(attempt):
+        raise (
+            error
+            if attempt.is_open or isinstance(error, OrderAlreadyPaid)
+            else _as_told(error, answer, attempt)
+        )
     return attempt
 
 
-def why_not_payable(attempt: PaymentAttempt, answer: Answer | None = None) -> CheckoutError | None:
-    """The one test of whether the customer may have the checkout URL."""
-    is_alone = attempt.number == 1 and attempt.is_open
-    error = None if is_alone else _blocker(list(PaymentAttempt.current().filter(order_id=attempt.order_id)))
-    if isinstance(answer, CheckoutError) and not isinstance(error, OrderAlreadyPaid) and not attempt.is_open:
-        return answer
-    if error or (attempt.status == Status.PENDING and attempt.is_fresh):
+def why_not_payable(attempt: PaymentAttempt) -> CheckoutError | None:
+    """The one test of whether the customer may be sent to a bank."""
+    if error := orders.blocker(orders.siblings(attempt)) or _being_paid(attempt):
         return error
+    if attempt.status == Status.PENDING and _is_usable(attempt):
+        return None
     if attempt.status in FAILURES:
         return PaymentRejected(
             f"{attempt} has already ended as {attempt.status}. Check out again.", attempt=attempt
@@ -100,58 +103,108 @@ def why_not_payable(attempt: PaymentAttempt, answer: Answer | None = None) -> Ch
     )
 
 
+def _as_told(error: CheckoutError, answer: Answer | None, attempt: PaymentAttempt) -> CheckoutError:
+    """The provider's own refusal, where it gave one."""
+    if not isinstance(answer, Declined | Conflict):
+        return error
+    kind, remedy = (
+        (PaymentRejected, "Correct the request, then check out again.")
+        if isinstance(answer, Declined)
+        else (PaymentConflict, "Staff must reconcile it in the admin.")
+    )
+    return kind(
+        f"{answer.message} {remedy}",
+        attempt=attempt,
+        code=answer.code or None,
+        request_id=answer.request_id or None,
+        details=getattr(answer, "details", None),
+    )
+
+
+def _being_paid(attempt: PaymentAttempt) -> CheckoutError | None:
+    if attempt.claimed_at:
+        return OutcomeUnknown(f"The money of {attempt} is being taken. Do not charge again.", attempt=attempt)
+    return None
+
+
+def _is_usable(attempt: PaymentAttempt) -> bool:
+    return attempt.is_fresh and not sessions.is_used_up(attempt)
+
+
 def _current_attempt(
-    identity: OrderIdentity, details: Details, replace: bool, cause: Cause
+    identity: OrderIdentity, details: Details, replace: bool, origin: Origin
 ) -> PaymentAttempt:
-    asked: int | None = None
-    read_error: CheckoutError | None = None
+    looked_at: int | None = None
+    look_error: CheckoutError | None = None
     for _ in range(MAX_ROUNDS):
         attempts = _attempts_of(identity)
-        if error := _blocker(attempts):
-            raise error
         latest = attempts[-1] if attempts else None
+        if error := orders.blocker(attempts) or (latest and _being_paid(latest)):
+            raise error
+        draft = drafts.build(identity, details, latest)
 
-        if latest and latest.status == Status.PENDING and asked is None:
-            asked = latest.pk
-            try:
-                sync(latest, cause, Patience.brief())
-            except NO_ANSWER as no_answer:
-                read_error = no_answer
-            continue
-
-        if latest and latest.is_open and latest.is_fresh:
-            if _has_details(latest, details):
-                return latest
-            if not replace:
+        if latest and latest.is_open:
+            is_usable, is_same = _is_usable(latest), drafts.asks_the_same(latest, draft)
+            # Nobody has the URL of an attempt that could not be sent, so it need not be kept.
+            gives_way = replace or (latest.status == Status.STARTED and latest.unanswered_since is not None)
+            if latest.status == Status.PENDING and looked_at is None:
+                looked_at = latest.pk
+                look_error = _look(latest, origin, must_know=not is_usable or (gives_way and not is_same))
+                continue
+            if is_usable and is_same:
+                return _resume(latest, details, replace)
+            if is_usable and not gives_way:
                 raise CheckoutInProgress(
-                    f"{latest} is open with another amount, gateway or mobile. Pass replace=True to abandon it.",
+                    f"{latest} is open with another amount, gateway, mobile or account. "
+                    "Pass replace=True to abandon it.",
                     attempt=latest,
                 )
-        # The customer may have paid it, so only a fresh answer lets it be replaced.
-        if latest and latest.status == Status.PENDING and (read_error or asked != latest.pk):
-            raise read_error or OutcomeUnknown(f"{latest} has only just opened. Try again.", attempt=latest)
+            # The customer may have paid it, so only a fresh look lets it be replaced.
+            if latest.status == Status.PENDING and (look_error or looked_at != latest.pk):
+                raise look_error or OutcomeUnknown(
+                    f"{latest} has only just opened. Try again.", attempt=latest
+                )
 
         with suppress(LostRace):  # A rival checkout or an answer came first: look again.
-            return _open_next(identity, details, latest, cause)
+            return _store(draft, latest, origin)
     raise CheckoutInProgress(
         "Other checkouts of this order keep coming first. Try again in a new transaction."
     )
 
 
+def _look(attempt: PaymentAttempt, origin: Origin, *, must_know: bool) -> CheckoutError | None:
+    """Find money that nobody has reported. Return what kept it from knowing."""
+    if attempt.is_direct:  # Its bank returns whatever is not claimed, so no call is needed.
+        capture.claim(attempt, origin)
+        return None
+    # An answer ends the attempt that `must_know`, so only failures could be repeated without limit.
+    if not settling.take_turn(attempt) and not (must_know and attempt.unanswered_since is None):
+        return OutcomeUnknown(f"{attempt} has only just been checked. Try again.", attempt=attempt)
+    try:
+        settling.sync(attempt, origin, Patience.brief(attempt.merchant, InOutage.HEED))
+    except (OutcomeUnknown, ServiceRefused) as error:
+        return error
+    return None
+
+
+def _resume(attempt: PaymentAttempt, details: Details, replace: bool) -> PaymentAttempt:
+    newest = {"language": translation.get_language() or ""}
+    if replace:
+        newest |= drafts.destinations(details, attempt.public_id)
+    if any(getattr(attempt, name) != value for name, value in newest.items()):
+        attempt.write(**newest)
+    return attempt
+
+
 def _attempts_of(identity: OrderIdentity) -> list[PaymentAttempt]:
-    related = "order_id = %s OR (order_pk = %s AND order_model = %s)"
-    attempts = sql.select(
-        PaymentAttempt, f"{related} ORDER BY number", identity.id, identity.pk, identity.model
-    )
+    related = PaymentAttempt.current().filter(Q(order_id=identity.id) | of_order(identity))
+    attempts = list(related.order_by("number"))
     for other in attempts:
+        is_same_row = other.order_model in identity.family and other.order_pk == identity.pk
         if other.order_id != identity.id:
             problem = f"is {identity.id!r}, but this order, or one spelt alike, has been {other.order_id!r}"
             raise validation.invalid("obh_order_id", f"{problem}. Keep it constant and distinct")
-        if (
-            identity.model
-            and other.order_model
-            and (other.order_model, other.order_pk) != (identity.model, identity.pk)
-        ):
+        if identity.model and other.order_model and not is_same_row:
             problem = f"{identity.id!r} already belongs to {other.order_model} {other.order_pk}"
             raise validation.invalid("obh_order_id", f"{problem}. Give each payable model ids of its own")
     if identity.model and (unclaimed := [other.pk for other in attempts if not other.order_model]):
@@ -162,73 +215,18 @@ def _attempts_of(identity: OrderIdentity) -> list[PaymentAttempt]:
     return attempts
 
 
-def _blocker(attempts: Sequence[PaymentAttempt]) -> CheckoutError | None:
-    for attempt in attempts:
-        if attempt.pays_order:
-            return OrderAlreadyPaid(
-                f"{attempt} already pays this order. Do not charge again.", attempt=attempt
-            )
-    for attempt in attempts:
-        if attempt.holds_order:
-            return PaymentConflict(f"{attempt} holds this order until staff reconcile it.", attempt=attempt)
-    return None
-
-
-def _has_details(attempt: PaymentAttempt, details: Details) -> bool:
-    wanted = (details.amount, details.gateway or wire.DEFAULT_GATEWAY, details.customer_mobile)
-    return (attempt.amount, attempt.gateway, attempt.customer_mobile) == wanted
-
-
-def _open_next(
-    identity: OrderIdentity, details: Details, latest: PaymentAttempt | None, cause: Cause
-) -> PaymentAttempt:
-    attempt = _build(identity, details, latest)
+def _store(draft: PaymentAttempt, latest: PaymentAttempt | None, origin: Origin) -> PaymentAttempt:
+    insert = partial(draft.save, using=write_alias(), force_insert=True)
     try:
-        # A first attempt in autocommit is a single statement, and BEGIN and COMMIT would only slow it.
-        is_alone = latest is None and transaction.get_autocommit(write_alias())
-        with nullcontext() if is_alone else transaction.atomic(using=write_alias()):
-            if latest and latest.is_open:
-                latest.change(cause, status=Status.ABANDONED)
-            attempt.save(using=write_alias(), force_insert=True)
+        if latest and latest.is_open:
+            latest.change(origin, status=Status.ABANDONED, also=insert)
+        else:
+            with transaction.atomic(using=write_alias()):
+                insert()
     except IntegrityError:
-        same_key = PaymentAttempt.current().filter(idempotency_key=attempt.idempotency_key)
-        if same_key.exclude(order_id=identity.id).exists():
+        same_key = PaymentAttempt.current().filter(idempotency_key=draft.idempotency_key)
+        if same_key.exclude(order_id=draft.order_id).exists():
             problem = "gives a key that another order used under an earlier OBH_ORDER_PREFIX"
             raise validation.invalid("obh_order_id", problem) from None
         raise LostRace from None
-    return attempt
-
-
-def _build(identity: OrderIdentity, details: Details, latest: PaymentAttempt | None) -> PaymentAttempt:
-    number = latest.number + 1 if latest else 1
-    prefixed, public_id, environment = validation.prefixed_id(identity.id), uuid4(), conf.environment()
-    # Under the first attempt's id OBH would replay the first payment, whatever the key.
-    external_order_id = prefixed if number == 1 else f"{prefixed}~{number}"
-    return PaymentAttempt(
-        public_id=public_id,
-        order_id=identity.id,
-        order_model=identity.model or (latest.order_model if latest else None),
-        order_pk=identity.pk or (latest.order_pk if latest else None),
-        number=number,
-        idempotency_key=f"order-{prefixed}-attempt-{number}",
-        external_order_id=external_order_id,
-        request_body=wire.encode_request(
-            external_order_id=external_order_id,
-            amount=details.amount,
-            description=details.description,
-            # After a database reset, this turns a reused key into a conflict instead of a replay.
-            metadata={**details.metadata, "obh_attempt": str(public_id)},
-            environment=environment,
-            gateway=details.gateway,
-            customer_mobile=details.customer_mobile,
-        ),
-        amount=details.amount,
-        description=details.description,
-        environment=environment,
-        gateway=details.gateway or wire.DEFAULT_GATEWAY,
-        customer_mobile=details.customer_mobile,
-        success_url=details.success_url,
-        failure_url=details.failure_url,
-        created_at=timezone.now(),
-        check_at=schedule.after_sending(conf.deadline()),
-    )
+    return draft

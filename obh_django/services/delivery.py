@@ -1,7 +1,5 @@
-"""Delivers stored signals, so that each takes effect once."""
+"""Delivers stored events as signals, so that each takes effect once."""
 
-import copy
-import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,86 +8,77 @@ from traceback import TracebackException
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, router, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.urls import get_resolver
-from django.utils import timezone
+from django.utils import timezone, translation
 
-from obh_django import signals
+from obh_django import providers, signals
 from obh_django.exceptions import NeedsReview
-from obh_django.logs import log, redact
+from obh_django.logs import log
 from obh_django.models import (
     Action,
-    Announcement,
-    Cause,
+    Event,
     HistoryEntry,
+    Origin,
     PaymentAttempt,
     Reason,
+    Refund,
+    Report,
     Route,
     Status,
     schedule,
-    sql,
 )
-from obh_django.services.scheduling import unindexed
+from obh_django.models.base import unindexed
+from obh_django.services import orders
 from obh_django.services.transactions import after_commit, in_transaction, unbroken, write_alias
 from obh_django.text import one_line
 
 FAILURES_BEFORE_REVIEW = 5
-#: The `last_error` of a leased signal. It is still there after the lease if the process died.
-UNFINISHED = "The delivery began and has not finished."
-_ENDINGS = (Announcement.FAILED, Announcement.ABANDONED)
-#: Replaced at each call to a service, in any thread. While it stands, no receiver has changed an attempt.
-_latest_call = object()
+_ENDINGS = (Event.FAILED, Event.ABANDONED)
 
 
 @contextmanager
-def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Cause]:
-    """Deliver the signals that the block stores, after it has ended and its changes are committed."""
+def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Origin]:
+    """Deliver the events that the block stores, after it has ended and its changes are committed."""
     actor = "" if user is None else one_line(user.get_username() or "", 255)
-    cause = Cause(route=route, actor=actor, note="\n".join(one_line(s, 2000) for s in note.splitlines()))
-    global _latest_call
-    _latest_call = object()
+    origin = Origin(route=route, actor=actor, note="\n".join(one_line(s, 2000) for s in note.splitlines()))
     try:
-        yield cause
+        yield origin
     finally:
-        if cause.signals:
-            aliases = [_shop_alias(cause.signals[0].attempt), write_alias()]
-            is_deferred = any(map(in_transaction, aliases))
-            after_commit(aliases, partial(deliver, cause.signals, just_stored=not is_deferred))
+        if origin.events:
+            after_commit(
+                [_shop_alias(origin.events[0].attempt), write_alias()], partial(deliver, origin.events)
+            )
 
 
 def undelivered() -> QuerySet[HistoryEntry]:
     return HistoryEntry.current().filter(deliver_at__isnull=False)
 
 
-def still_waiting(*ids: int) -> QuerySet[Any]:
-    """These entries, if they are undelivered, for an UPDATE. `due` is their `deliver_at`."""
-    return HistoryEntry.current().alias(due=unindexed("deliver_at")).filter(pk__in=ids, due__isnull=False)
-
-
-def lease_signal(entry: HistoryEntry) -> bool:
-    """Take the signal for this process, and count a lease that ran out as a failure."""
+def lease(entry: HistoryEntry) -> bool:
+    """Take the event for this process, and count a lease that ran out as a failure."""
     now = timezone.now()
-    has_died = entry.last_error == UNFINISHED and entry.deliver_at is not None and entry.deliver_at <= now
-    unmoved = still_waiting(entry.pk).filter(due=entry.deliver_at)
-    with delivering(Route.RETRY) as cause, transaction.atomic(using=write_alias()):
+    has_died = entry.is_leased and entry.deliver_at is not None and entry.deliver_at <= now
+    death = {"failures": entry.failures + 1, "last_error": "The process died while it delivered."}
+    unmoved = _still_waiting(entry).filter(due=entry.deliver_at)
+    with delivering(Route.RETRY) as origin, transaction.atomic(using=write_alias()):
         is_ours = unmoved.update(
-            deliver_at=now + schedule.LEASE, last_error=UNFINISHED, failures=entry.failures + has_died
+            deliver_at=now + schedule.LEASE, is_leased=True, **(death if has_died else {})
         )
         if is_ours and has_died:
-            _review_failures(_fresh(entry, lock=True), cause)
+            _review_failures(entry, origin)
     return bool(is_ours)
 
 
-def deliver(entries: list[HistoryEntry], *, just_stored: bool = False) -> list[bool]:
-    """Try each signal, and any that this leads to. Return whether each try succeeded; never raise.
-
-    `just_stored` says that the entries' attempts are as they were committed, and need not be read again.
-    """
-    cause = Cause(route=Route.RECEIVER, signals=list(entries))
+def deliver(entries: list[HistoryEntry]) -> list[bool]:
+    """Try each event, and any that this leads to. Return whether each try succeeded; never raise."""
+    origin = Origin(route=Route.RECEIVER, events=list(entries))
     results = []
-    for entry in cause.signals:
+    for entry in origin.events:
         try:
-            succeeded = _try_delivery(entry, cause, just_stored)
+            with translation.override(entry.attempt.language or translation.get_language()):
+                succeeded = _try_delivery(entry, origin)
+            entry.attempt.reload()  # A receiver, here or in a rival process, may have changed it.
         except Exception:
             log(logging.ERROR, f"Could not deliver {entry.signal}", entry.attempt, exc_info=True)
             succeeded = False
@@ -98,68 +87,70 @@ def deliver(entries: list[HistoryEntry], *, just_stored: bool = False) -> list[b
     return results
 
 
-def failing_signals(attempt: PaymentAttempt) -> QuerySet[HistoryEntry]:
+def unsent_completions(attempt: PaymentAttempt) -> list[HistoryEntry]:
+    return list(undelivered().filter(attempt=attempt, signal=Event.COMPLETED))
+
+
+@contextmanager
+def withdrawing_completion(attempt: PaymentAttempt) -> Iterator[tuple[bool, list[Reason]]]:
+    """A transaction that drops an undelivered `payment_completed`. Gives whether it did, and the reasons to clear."""
+    unsent = unsent_completions(attempt)
+    with transaction.atomic(using=write_alias()):
+        dropped = [_still_waiting(entry).update(deliver_at=None) for entry in unsent]
+        # Locks the attempt, so that a delivery which succeeds now is either seen here or sees the decision.
+        PaymentAttempt.current().filter(pk=attempt.pk).update(version=F("version"))
+        yield any(dropped), [] if _failing(attempt).exists() else [Reason.RECEIVER_FAILED]
+
+
+def _still_waiting(entry: HistoryEntry) -> QuerySet[Any]:
+    # Not by id alone: SQLite reuses the id of a row that was rolled back.
+    same = HistoryEntry.current().alias(due=unindexed("deliver_at"), owner=unindexed("attempt_id"))
+    return same.filter(pk=entry.pk, owner=entry.attempt_id, signal=entry.signal, due__isnull=False)
+
+
+def _failing(attempt: PaymentAttempt) -> QuerySet[HistoryEntry]:
     return undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW)
 
 
-def _review_failures(attempt: PaymentAttempt, cause: Cause) -> None:
-    """Keep the attempt before staff for as long as one of its signals keeps failing."""
-    failing = failing_signals(attempt).first()
+def _review_failures(entry: HistoryEntry, origin: Origin) -> PaymentAttempt:
+    """Keep the attempt before staff for as long as one of its signals keeps failing. Return it, locked."""
+    attempt = PaymentAttempt.current().select_for_update().get(pk=entry.attempt_id)
+    failing = _failing(attempt).first()
     flagged = Reason.RECEIVER_FAILED in attempt.review_reasons
     if failing and not flagged:
         error = f"{failing.signal}: {failing.last_error}"
-        attempt.change(cause, Action.FLAGGED, detail=error, flag={Reason.RECEIVER_FAILED: error})
+        attempt.change(origin, Action.FLAGGED, detail=error, flag={Reason.RECEIVER_FAILED: error})
     elif flagged and not failing:
-        attempt.change(cause, Action.RECOVERED, clear=[Reason.RECEIVER_FAILED])
+        attempt.change(origin, Action.RECOVERED, clear=[Reason.RECEIVER_FAILED])
+    return attempt
 
 
-def _try_delivery(entry: HistoryEntry, cause: Cause, just_stored: bool) -> bool | None:
-    """Return None if someone else delivered the signal first."""
-    latest_call = _latest_call
+def _try_delivery(entry: HistoryEntry, origin: Origin) -> bool | None:
+    """Return None if someone else delivered it first."""
     try:
-        _import_receivers()
+        # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
+        get_resolver().url_patterns  # noqa: B018
         with ExitStack() as marking:
             marking.enter_context(transaction.atomic(using=write_alias()))
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
-            if not _claim(entry, deliver_at=None, delivered_at=timezone.now()):
-                if just_stored:
-                    entry.attempt.reload()  # The rival's receivers may have objected.
+            if not _still_waiting(entry).update(
+                deliver_at=None, delivered_at=timezone.now(), is_leased=False
+            ):
                 return None
-            is_current = just_stored and entry.signal == Announcement.COMPLETED
-            attempt = _copy(entry.attempt) if is_current else _fresh(entry, lock=entry.signal in _ENDINGS)
+            # Not locked: a checkout locks the order and then the attempt, and receivers lock the order.
+            attempt = PaymentAttempt.current().get(pk=entry.attempt_id)
             if Reason.RECEIVER_FAILED in attempt.review_reasons:
-                attempt, is_current = _fresh(entry, lock=True), False
-                _review_failures(attempt, cause)
-            _send(entry, attempt, commit_mark=marking.close)
+                attempt = _review_failures(entry, origin)
+            with _receivers_transaction(attempt, commit_mark=marking.close):
+                _send(entry, attempt)
     except Exception as error:
-        succeeded, is_current = _note_failure(entry, error, cause), False
-    else:
-        succeeded = True
-    if not is_current or _latest_call is not latest_call:
-        entry.attempt.reload()
-    return succeeded
+        return _note_failure(entry, error, origin)
+    return True
 
 
-def _import_receivers() -> None:
-    """They are often written beside a view, which a command or a Celery worker has not yet imported."""
-    resolver = get_resolver()
-    if "url_patterns" not in vars(resolver):
-        gc.collect()  # Receivers from an import that failed halfway would run beside their new copies.
-        resolver.url_patterns  # noqa: B018
-
-
-def _claim(entry: HistoryEntry, **changes: object) -> bool:
-    """Change the entry if it is still undelivered."""
-    # Not by id alone: SQLite reuses the id of a row that was rolled back. COALESCE is `unindexed`.
-    condition = "id = %s AND attempt_id = %s AND signal_name = %s AND COALESCE(deliver_at, NULL) IS NOT NULL"
-    return sql.update(HistoryEntry, changes, condition, entry.pk, entry.attempt_id, str(entry.signal))
-
-
-def _send(entry: HistoryEntry, attempt: PaymentAttempt, *, commit_mark: Callable[[], None]) -> None:
-    signal, shop = getattr(signals, entry.signal), _shop_alias(attempt)
-    if not signal.has_listeners(PaymentAttempt):
-        return
-    superseded = entry.signal in _ENDINGS and _is_superseded(entry, attempt)
+@contextmanager
+def _receivers_transaction(attempt: PaymentAttempt, *, commit_mark: Callable[[], None]) -> Iterator[None]:
+    shop = _shop_alias(attempt)
     with ExitStack() as blocks:
         if shop != write_alias():
             if in_transaction(shop):
@@ -169,49 +160,44 @@ def _send(entry: HistoryEntry, attempt: PaymentAttempt, *, commit_mark: Callable
             transaction.on_commit(commit_mark, using=shop)
             blocks.enter_context(unbroken(shop))
         blocks.enter_context(unbroken(write_alias()))
-        signal.send(PaymentAttempt, attempt=attempt, superseded=superseded)
+        yield
 
 
-def _note_failure(entry: HistoryEntry, error: Exception, cause: Cause) -> bool:
-    """Return whether the signal is done with all the same."""
+def _send(entry: HistoryEntry, attempt: PaymentAttempt) -> None:
+    superseded = entry.signal in _ENDINGS and _is_superseded(entry, attempt)
+    extra = (
+        {"refund": Refund.current().get(pk=entry.refund_id or 0)} if entry.signal == Event.REFUNDED else {}
+    )
+    getattr(signals, entry.signal).send(PaymentAttempt, attempt=attempt, superseded=superseded, **extra)
+    if entry.signal == Event.COMPLETED and attempt.reports_to_obh:
+        Report.file(attempt, Status.COMPLETED)
+
+
+def _note_failure(entry: HistoryEntry, error: Exception, origin: Origin) -> bool:
+    """Return whether the event is done with all the same."""
     message = str(TracebackException.from_exception(error))  # Unlike str(error), this cannot raise.
+    redact, row = partial(providers.redact, account=entry.attempt.merchant), _still_waiting(entry)
     with transaction.atomic(using=write_alias()):
-        is_objection = isinstance(error, NeedsReview) and entry.signal == Announcement.COMPLETED
-        if is_objection and _claim(entry, deliver_at=None):
-            attempt, reason = _fresh(entry, lock=True), redact(message)
-            attempt.change(cause, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
-            _review_failures(attempt, cause)
+        is_objection = isinstance(error, NeedsReview) and entry.signal == Event.COMPLETED
+        if is_objection and row.update(deliver_at=None, is_leased=False):
+            attempt, reason = _review_failures(entry, origin), redact(message)
+            attempt.change(origin, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
             return True
-        is_undelivered = _claim(entry, last_error=redact(f"{type(error).__name__}: {message}"))
-        if is_undelivered:
-            failures = HistoryEntry.current().get(pk=entry.pk).failures + 1  # Rivals may have failed too.
-            _claim(entry, failures=failures, deliver_at=schedule.next_delivery(failures))
-            _review_failures(_fresh(entry, lock=True), cause)
+        last_error = redact(f"{type(error).__name__}: {message}")
+        if is_undelivered := row.update(failures=F("failures") + 1, last_error=last_error, is_leased=False):
+            failures = HistoryEntry.current().get(pk=entry.pk).failures  # Rivals may have failed too.
+            row.update(deliver_at=schedule.next_delivery(failures))
+            _review_failures(entry, origin)
     culprit = "A receiver" if is_undelivered else "A receiver or an on_commit callback"
     log(logging.ERROR, f"{culprit} of {entry.signal} failed", entry.attempt, exc_info=True)
     return not is_undelivered
 
 
 def _is_superseded(entry: HistoryEntry, attempt: PaymentAttempt) -> bool:
-    rivals = PaymentAttempt.current().filter(
-        Q(number__gt=attempt.number) | Q(status=Status.COMPLETED, refunded_at=None), order_id=attempt.order_id
-    )
-    announced = HistoryEntry.current().filter(
-        attempt=attempt, signal__in=_ENDINGS, delivered_at__isnull=False
-    )
-    return rivals.exists() or announced.exclude(pk=entry.pk).exists()
-
-
-def _copy(attempt: PaymentAttempt) -> PaymentAttempt:
-    """Nothing that a receiver does to it outlives a rollback, and its order is read anew."""
-    duplicate = copy.copy(attempt)
-    vars(duplicate).pop("order", None)
-    return duplicate
-
-
-def _fresh(entry: HistoryEntry, *, lock: bool) -> PaymentAttempt:
-    rows = PaymentAttempt.current()
-    return (rows.select_for_update() if lock else rows).get(pk=entry.attempt_id)
+    has_money = Q(status=Status.COMPLETED, refunded_at=None)
+    rivals = orders.siblings(attempt).filter(Q(number__gt=attempt.number) | has_money)
+    earlier_endings = HistoryEntry.current().filter(attempt=attempt, signal__in=_ENDINGS, pk__lt=entry.pk)
+    return rivals.exists() or earlier_endings.exists()
 
 
 def _shop_alias(attempt: PaymentAttempt) -> str:

@@ -1,67 +1,40 @@
-"""One pass of `retry-pending`. Threads only call OBH; the caller's thread does all the database work."""
+"""One pass of `retry-pending`. Threads only make calls; the caller's thread does all the database work."""
 
 import logging
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Self, TypeVar
+from datetime import datetime
+from functools import partial
+from typing import Any
 
-from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Model, Q, QuerySet
 from django.utils import timezone
 
-from obh_django.client import Patience
-from obh_django.exceptions import OutcomeUnknown, ServiceRefused
+from obh_django.exceptions import OutcomeUnknown, Trouble
 from obh_django.logs import log
-from obh_django.models import Answer, Cause, HistoryEntry, LostRace, PaymentAttempt, Route, Status, schedule
-from obh_django.services import backlog
-from obh_django.services.delivery import UNFINISHED, deliver, lease_signal
-from obh_django.services.scheduling import pause_until, reschedule
-from obh_django.services.sync import NO_ANSWER, ask, record
+from obh_django.models import HistoryEntry, Origin, PaymentAttempt, Route, Status, schedule
+from obh_django.services import calls, credit, delivery, monitoring, refunds, reports, settling
+from obh_django.services.backlog import Kind
+from obh_django.services.calls import NO_ANSWER, Call, Patience, Work
+from obh_django.services.lines import Line, line_up
+from obh_django.services.outages import InOutage
+from obh_django.services.tally import Tally
 from obh_django.services.transactions import refuse_in_any_transaction
 from obh_django.validation import Order
 
-Row = TypeVar("Row", bound=Model)
-
-BATCH_SIZE = 100
-#: Counted apart for reads and resends, since OBH can fail at one while it serves the other.
-FAILURES_IN_AN_OUTAGE = 16
-#: One try, short enough that waiting for a thread and then calling both fit in the lease.
-PATIENCE = Patience(tries=1, seconds=schedule.LEASE.total_seconds() / 3)
-
-
-@dataclass(kw_only=True)
-class Tally:
-    """What a pass did, and what is left. docs/production.md describes each field."""
-
-    resent: int = 0
-    read: int = 0
-    completed: int = 0
-    abandoned: int = 0
-    delivered: int = 0
-    unanswered: int = 0
-    failed_deliveries: int = 0
-    errors: int = 0
-    ended_early: bool = False
-    refused: str | None = None
-    backlog: int = 0
-    oldest_age: float | None = None
-    needing_review: int = 0
-
-    @property
-    def exit_status(self) -> int:
-        if self.refused:
-            return 2
-        return int(bool(self.unanswered or self.failed_deliveries or self.errors or self.ended_early))
-
-    def with_backlog(self) -> Self:
-        self.backlog, self.oldest_age = backlog.measure()
-        self.needing_review = PaymentAttempt.current().needing_review().count()
-        return self
+#: Short enough that waiting for a thread and then calling both fit in the lease.
+SECONDS_PER_JOB = schedule.LEASE.total_seconds() / 3
+#: A long pass looks this often for work that cannot wait for the next one.
+TOP_UP_SECONDS = 2
+_URGENT = (Kind.CLAIM, Kind.READ, Kind.RESEND)
+_OUTBOXES: dict[Kind, Callable[[Any, Origin, Patience], Work[None]]] = {
+    Kind.REFUND: refunds.follow_up,
+    Kind.DELIVERY: credit.send,
+    Kind.REPORT: reports.send,
+}
 
 
 def retry_pending(
@@ -76,142 +49,218 @@ def retry_pending(
     if workers < 1 or (limit is not None and limit < 1):
         raise ValueError("workers and limit must be at least 1.")
     refuse_in_any_transaction("retry_pending")
-    run = _Pass(order, limit, stop or threading.Event(), progress or (lambda tally: None))
-    signals = backlog.due_signals(run.started_at, order)
-    run.deliver_signals(signals.exclude(last_error=UNFINISHED))
-    run.ask_obh(workers)
-    # Last, because their receivers may kill this process too.
-    run.deliver_signals(signals.filter(last_error=UNFINISHED))
+    run = _Pass(workers, limit, order, stop or threading.Event(), progress or (lambda tally: None))
+    try:
+        run.work_through([kind for kind in Kind if kind is not Kind.FATAL_SIGNAL], with_probes=order is None)
+        run.work_through([Kind.FATAL_SIGNAL], with_probes=False)
+    finally:
+        for pool in run.pools.values():
+            pool.shutdown(cancel_futures=True)
+    if order is None:
+        run.tally.refused = run.tally.refused or monitoring.missing_settings()
+        monitoring.beat(run.tally.refused or "")
     return run.tally.with_backlog()
+
+
+@dataclass
+class _Job:
+    """One row's turn, or a probe."""
+
+    line: Line
+    work: Work[None]
+    origin: Origin
+    row: Any = None
+    #: The row's `check_at` before it was leased, and after.
+    due_at: datetime | None = None
+    lease: datetime | None = None
+
+    @property
+    def attempt(self) -> PaymentAttempt | None:
+        return self.row if isinstance(self.row, PaymentAttempt | None) else self.row.attempt
 
 
 class _Pass:
     def __init__(
-        self, order: Order | None, limit: int | None, stop: threading.Event, progress: Callable[[Tally], None]
+        self,
+        workers: int,
+        limit: int | None,
+        order: Order | None,
+        stop: threading.Event,
+        progress: Callable[[Tally], None],
     ) -> None:
-        self.order, self.allowance, self.stop, self.progress = order, limit, stop, progress
-        self.started_at = timezone.now()
-        self.tally = Tally()
-        self.failures_in_a_row: Counter[str] = Counter()
-        self.halted: set[str] = set()
-        self.resume_at: datetime | None = None
+        self.workers, self.allowance, self.order, self.stop, self.progress = (
+            workers,
+            limit,
+            order,
+            stop,
+            progress,
+        )
+        self.started_at, self.tally = timezone.now(), Tally()
+        # Each provider has threads of its own, and so has its claimed money, so a hanging one delays no other.
+        self.pools: dict[object, ThreadPoolExecutor] = defaultdict(partial(ThreadPoolExecutor, workers))
+        self.busy: Counter[object] = Counter()
+        self.calls: dict[Future[object], _Job] = {}
+        self.probing: set[tuple[str, str]] = set()
 
-    def deliver_signals(self, due: QuerySet[HistoryEntry]) -> None:
-        for entry in self._take("signal", due, lease_signal):
-            self._deliver([entry])
+    def work_through(self, kinds: list[Kind], *, with_probes: bool) -> None:
+        if with_probes:
+            self._probe()
+        first = [line for kind in kinds for line in line_up(kind, self.started_at, self.order)]
+        lines, topped_up = list(first), time.monotonic()
+        while self.calls or not all(line.is_done for line in lines):
+            started = [self._serve(line) for line in lines]
+            for call in wait(self.calls, 0 if any(started) else TOP_UP_SECONDS, FIRST_COMPLETED).done:
+                self._resume(call)
+            is_long = time.monotonic() > topped_up + TOP_UP_SECONDS and not all(
+                line.is_done for line in first
+            )
+            if is_long and with_probes:
+                lines, topped_up = self._topped_up(lines), time.monotonic()
 
-    def ask_obh(self, workers: int) -> None:
-        def lease(attempt: PaymentAttempt) -> bool:
-            return reschedule(attempt, timezone.now() + schedule.LEASE)
+    def _topped_up(self, lines: list[Line]) -> list[Line]:
+        """Only a line that has run dry gets more, so the lines behind it have their turn."""
+        monitoring.beat()
+        kept = {(e.kind, e.account, e.provider): e for e in lines if e.is_halted or not e.is_done}
+        for kind in _URGENT:
+            for line in line_up(kind, timezone.now(), None):
+                kept.setdefault((kind, line.account, line.provider), line)
+        return sorted(kept.values(), key=lambda line: line.kind.value)
 
-        def finish_calls(*, leaving: int) -> None:
-            while len(calls) > leaving:
-                for call in wait(calls, return_when=FIRST_COMPLETED).done:
-                    self._finish(calls.pop(call), call)
+    def _probe(self) -> None:
+        """Find out which providers are back. Their lines wait for the answer."""
+        for provider in monitoring.providers_to_probe():
+            line = Line(Kind.READ, provider.account.name, provider.code, iter(()))
+            self.probing.add((line.account, line.provider))
+            self._start(
+                _Job(line, calls.ask(provider, provider.ping, self._patience()), Origin(route=Route.RETRY))
+            )
 
-        calls: dict[Future[Answer | None], PaymentAttempt] = {}
-        due, started = backlog.due_attempts(self.started_at, self.order), Q(status=Status.STARTED)
-        # Reads come first, because a late one can lose a payment at the bank.
-        with ThreadPoolExecutor(workers) as pool:
-            for kind, attempts in (("read", due.exclude(started)), ("resend", due.filter(started))):
-                for attempt in self._take(kind, attempts, lease):
-                    calls[pool.submit(self._call, kind, attempt)] = attempt
-                    # One call waits behind each running one, so no thread idles while answers are recorded.
-                    finish_calls(leaving=2 * workers - 1)
-            finish_calls(leaving=0)
-        if self.resume_at:
-            pause_until(self.resume_at)
+    def _serve(self, line: Line) -> bool:
+        """Start as many of the line's rows as there is room for. Return whether it had any."""
+        is_claim = line.kind is Kind.CLAIM
+        if not is_claim and (line.account, line.provider) in self.probing:
+            return False
+        # A call waits behind each running one, so that no thread idles while answers are recorded.
+        room = self.workers * (1 if is_claim else 2) - self.busy[_pool_of(line)] if line.provider else 1
+        served = 0
+        while served < room and not (line.is_empty or line.is_halted):
+            served += 1
+            if (row := next(line.rows, None)) is None:
+                line.is_empty = True
+            elif self.stop.is_set() or self.allowance == 0:
+                line.is_halted = self.tally.ended_early = True
+            elif self._take(line, row) and self.allowance is not None:
+                self.allowance -= 1
+        return served > 0
 
-    def _take(self, kind: str, due: QuerySet[Row], lease: Callable[[Row], bool]) -> Iterator[Row]:
-        # A lease moves its row out of `due`, so the first batch is always the next one.
-        while batch := list(due[:BATCH_SIZE]):
-            for row in batch:
-                if kind in self.halted or self.stop.is_set() or self.allowance == 0:
-                    self.tally.ended_early = True
-                    return
-                if lease(row):
-                    self.allowance = None if self.allowance is None else self.allowance - 1
-                    yield row
-            if self.order is not None:
-                return
+    def _take(self, line: Line, row: Any) -> bool:
+        if isinstance(row, HistoryEntry):
+            if is_ours := delivery.lease(row):
+                self._deliver([row])
+            return is_ours
+        due_at, now, origin = row.check_at, timezone.now(), Origin(route=Route.RETRY)
+        if not row.reschedule(now + (schedule.CLAIM_LEASE if line.kind is Kind.CLAIM else schedule.LEASE)):
+            return False
+        if isinstance(row, PaymentAttempt):
+            work = settling.follow_up(row, origin, self._patience(), min(due_at or now, now))
+        else:
+            work = _OUTBOXES[line.kind](row, origin, self._patience())
+        self._start(_Job(line, work, origin, row, due_at, row.check_at))
+        return True
 
-    def _call(self, kind: str, attempt: PaymentAttempt) -> Answer | None:
-        """Runs in a thread, and halts the pass there, before the calls queued behind it are made."""
-        if kind in self.halted or self.stop.is_set():
-            return None
+    def _patience(self) -> Patience:
+        in_outage = InOutage.PROBE if self.order is None else InOutage.INSIST
+        return Patience(tries=1, seconds=SECONDS_PER_JOB, in_outage=in_outage)
+
+    def _start(self, job: _Job) -> None:
+        job.line.running += 1
+        self._step(job, None)
+
+    def _make(self, job: _Job, call: Call) -> object:
+        """Runs in a thread, and halts the line there, before the calls queued behind it are made."""
+        has_money = job.line.kind is Kind.CLAIM or (
+            isinstance(job.row, PaymentAttempt) and job.row.claimed_at
+        )
+        if (job.line.is_halted or self.stop.is_set()) and not has_money:
+            return _NOT_MADE
+        result = calls.make(call)
+        job.line.note(result)
+        return result
+
+    def _resume(self, call: Future[object]) -> None:
+        job, result = self.calls.pop(call), call.result()
+        self.busy[_pool_of(job.line)] -= 1
+        if result is _NOT_MADE:
+            job.work.close()
+            self._put_back(job)
+            return self._finish(job)
+        if job.row is not None and not isinstance(result, Exception) and job.line.kind in _COUNTED:
+            counter = _COUNTED[job.line.kind]
+            setattr(self.tally, counter, getattr(self.tally, counter) + 1)
+        self._step(job, result)
+
+    def _step(self, job: _Job, result: object) -> None:
+        """Run the job up to its next call, or to its end."""
         try:
-            answer = ask(attempt, PATIENCE)
-        except (*NO_ANSWER, ImproperlyConfigured) as error:
-            self.failures_in_a_row[kind] += 1
-            is_refusal = not isinstance(error, OutcomeUnknown)
-            # A row that has failed before may be refused alone, by a proxy, and must not starve the other kind.
-            if getattr(error, "retry_after", None) or (is_refusal and attempt.unanswered_since is None):
-                self.halted.update(("read", "resend"))
-            elif is_refusal or self.failures_in_a_row[kind] >= FAILURES_IN_AN_OUTAGE:
-                self.halted.add(kind)
-            raise
-        self.failures_in_a_row[kind] = 0
-        return answer
-
-    def _finish(self, attempt: PaymentAttempt, call: Future[Answer | None]) -> None:
-        cause, now = Cause(route=Route.RETRY), timezone.now()
-        try:
-            error = call.exception()
-            if isinstance(error, OutcomeUnknown):
-                self._unanswered(attempt, error, cause)
-            elif isinstance(error, ServiceRefused | ImproperlyConfigured):
-                self.tally.refused = str(error)
-                # Still due, but last in line: a proxy may refuse only this row.
-                reschedule(attempt, now, unanswered_since=attempt.unanswered_since or now)
-            elif (answer := call.result()) is None:
-                self.tally.ended_early = True
-                reschedule(attempt, self.started_at)
-            else:
-                self._answered(attempt, answer, cause)
-        except ImproperlyConfigured as unusable:
-            self.tally.refused = str(unusable)
-            self.halted.update(("read", "resend"))
+            call = job.work.send(result)
+        except StopIteration:
+            pass
+        except NO_ANSWER as error:
+            if job.row is not None:
+                self._note_trouble(job, error)
         except Exception:
             # One bad row must not block the rest. Its lease runs out, and it is tried again.
             self.tally.errors += 1
-            log(logging.ERROR, "Could not process the attempt", attempt, exc_info=True)
-        self._deliver(cause.signals)
-
-    def _answered(self, attempt: PaymentAttempt, answer: Answer, cause: Cause) -> None:
-        if attempt.reference:
-            self.tally.read += 1
+            log(logging.ERROR, "Could not process the attempt", job.attempt, exc_info=True)
         else:
-            self.tally.resent += 1
-        version = attempt.version
-        record(attempt, answer, cause)
-        if attempt.version != version:
-            self.tally.completed += attempt.status == Status.COMPLETED
+            pool = _pool_of(job.line)
+            self.busy[pool] += 1
+            self.calls[self.pools[pool].submit(self._make, job, call)] = job
             return
-        # If a webhook moved the check meanwhile, this answer is no longer fresh.
-        is_fresh = reschedule(attempt, schedule.next_read(attempt), unanswered_since=None)
-        if is_fresh and attempt.status == Status.PENDING:
-            self._abandon_if_old(attempt, answer, cause)
+        self._finish(job)
 
-    def _unanswered(self, attempt: PaymentAttempt, error: OutcomeUnknown, cause: Cause) -> None:
-        self.tally.unanswered += 1
-        now = timezone.now()
-        is_ours = reschedule(
-            attempt, schedule.next_try(attempt), unanswered_since=attempt.unanswered_since or now
+    def _note_trouble(self, job: _Job, error: Exception) -> None:
+        if calls.trouble_of(error) is Trouble.NOT_CALLED:
+            self._put_back(job)
+        elif isinstance(error, OutcomeUnknown):
+            self.tally.unanswered += 1
+        else:
+            self.tally.refused = str(error)
+            job.line.is_halted |= job.line.kind is not Kind.CLAIM
+            if calls.trouble_of(error) is None:
+                log(logging.ERROR, f"A setting is unusable: {error}", job.attempt)
+
+    def _put_back(self, job: _Job) -> None:
+        job.line.is_halted = self.tally.ended_early = True
+        if job.row is not None and job.row.check_at == job.lease:
+            job.row.reschedule(job.due_at)
+
+    def _finish(self, job: _Job) -> None:
+        job.line.running -= 1
+        if job.row is None:
+            self.probing.discard((job.line.account, job.line.provider))
+        ended_as = (
+            {entry.status for entry in job.origin.events} if isinstance(job.row, PaymentAttempt) else set()
         )
-        if is_ours and attempt.status == Status.STARTED:
-            self._abandon_if_old(attempt, error, cause)
-        if error.retry_after:
-            resume_at = now + min(timedelta(seconds=error.retry_after), schedule.LONGEST_DELAY)
-            self.resume_at = max(resume_at, self.resume_at or now)
-
-    def _abandon_if_old(self, attempt: PaymentAttempt, answer: Answer, cause: Cause) -> None:
-        if timezone.now() >= schedule.give_up_at(attempt):
-            with suppress(LostRace):
-                attempt.change(cause, answer=answer, status=Status.ABANDONED)
-                self.tally.abandoned += 1
+        self.tally.completed += Status.COMPLETED in ended_as
+        self.tally.abandoned += Status.ABANDONED in ended_as
+        self._deliver(job.origin.events)
 
     def _deliver(self, entries: list[HistoryEntry]) -> None:
-        results = deliver(entries)
+        results = delivery.deliver(entries)
         self.tally.delivered += results.count(True)
         self.tally.failed_deliveries += results.count(False)
         self.progress(self.tally)
+
+
+_NOT_MADE = object()
+#: The field of the tally that counts each answered call.
+_COUNTED = {
+    **dict.fromkeys((Kind.CLAIM, Kind.READ, Kind.OLD_READ, Kind.REFUND), "read"),
+    **dict.fromkeys((Kind.RESEND, Kind.OLD_RESEND), "resent"),
+    Kind.REPORT: "reported",
+}
+
+
+def _pool_of(line: Line) -> object:
+    return line.provider, line.kind is Kind.CLAIM

@@ -28,7 +28,7 @@ def refuse_in_transaction(caller: str) -> None:
     if in_transaction(write_alias()):
         raise RuntimeError(
             f"{caller}() cannot send inside a transaction, because a rollback would forget a payment that "
-            "OBH has made. Call prepare_payment() there instead, and redirect to the attempt's "
+            "has been opened. Call prepare_payment() there instead, and redirect to the attempt's "
             "get_absolute_url() or send it after the commit."
         )
 
@@ -39,7 +39,7 @@ def refuse_in_any_transaction(caller: str) -> None:
         if (alias == write_alias() or connections[alias].in_atomic_block) and in_transaction(alias):
             raise RuntimeError(
                 f"{caller}() cannot run inside a transaction ({alias!r} has one open), because a "
-                "rollback would undo what its receivers did. Call it after the commit."
+                "rollback would forget what it has done. Call it after the commit."
             )
 
 

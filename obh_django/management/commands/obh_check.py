@@ -1,4 +1,3 @@
-from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
 
@@ -6,8 +5,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 from django.urls import reverse
 
-from obh_django import client, conf, services
-from obh_django.exceptions import CheckoutError, PaymentConflict
+from obh_django import accounts, services
+from obh_django.exceptions import CheckoutError
+from obh_django.providers import Hosted
+from obh_django.services import calls
 from obh_django.templatetags.obh import rials
 
 
@@ -18,23 +19,25 @@ class Command(BaseCommand):
         try:
             self.show_settings()
             # A read comes first: a retired API answers it with 410, but the gateway list with a bare 404.
-            with suppress(PaymentConflict):
-                client.read_payment("OBH-0000000000000000", client.Patience.full())
+            obh = Hosted(accounts.get())
+            calls.run(calls.ask(obh, obh.ping, calls.Patience.full(obh.account)))
             self.line("Service key", self.style.SUCCESS("accepted"))
             self.show_gateways()
         except (CheckoutError, ImproperlyConfigured) as error:
             raise CommandError(error, returncode=1 if getattr(error, "retryable", False) else 2) from None
 
     def show_settings(self) -> None:
-        conf.service_key()
+        accounts.get().service_key()
         return_path = reverse("obh:return")
-        return_url = conf.return_url() or f"https://<your site>{return_path}"
-        has_secret = bool(conf.webhook_secrets())
-        self.line("OBH", conf.base_url())
-        self.line("Environment", "test (no real money moves)" if conf.simulator() else "live (real money)")
+        return_url = accounts.get().return_url() or f"https://<your site>{return_path}"
+        has_secret = bool(accounts.get().webhook_secrets())
+        self.line("OBH", accounts.get().base_url())
+        self.line(
+            "Environment", "test (no real money moves)" if accounts.get().simulator() else "live (real money)"
+        )
         self.line(
             "Return URL",
-            f"{return_url} (register it with OBH{'' if conf.return_url() else ' as the default'})",
+            f"{return_url} (register it with OBH{'' if accounts.get().return_url() else ' as the default'})",
         )
         self.line("Webhook URL", f"{urljoin(return_url, '../webhook/')} (register it with OBH)")
         self.line("Webhook secret", "set" if has_secret else "not set, so webhooks are refused")
@@ -43,7 +46,7 @@ class Command(BaseCommand):
         gateways = services.list_gateways()
         if not gateways:
             raise CommandError(
-                f"OBH offers this service no {conf.environment()} gateway. Ask OBH to enable one."
+                f"OBH offers this service no {accounts.get().environment()} gateway. Ask OBH to enable one."
             )
         for gateway in gateways:
             notes = [

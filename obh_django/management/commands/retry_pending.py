@@ -17,17 +17,17 @@ from obh_django import services
 from obh_django.exceptions import InvalidPayment
 from obh_django.logs import log
 from obh_django.models import PaymentAttempt
-from obh_django.services import Tally, backlog
+from obh_django.services import Tally, backlog, monitoring
 from obh_django.text import as_typed
 
 LOOP_SECONDS = 5
-LOOP_SECONDS_IN_TROUBLE = 30
 _COUNTS = (
     "resent",
     "read",
     "completed",
     "abandoned",
     "delivered",
+    "reported",
     "unanswered",
     "failed_deliveries",
     "errors",
@@ -42,15 +42,21 @@ def positive(text: str) -> int:
 
 class Command(BaseCommand):
     help = (
-        "Brings payment attempts to rest: resends, reads, abandons and delivers signals. "
-        "Exits with 1 if work was left, and with 2 if OBH refuses the service."
+        "Brings payments to rest: takes paid money, reads, resends, abandons, delivers signals and reports. "
+        "Exits with 1 if work was left, and with 2 if a provider refuses the shop."
     )
     # A warning would be mailed by cron every minute, and an error would hold back signals.
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--workers", type=positive, default=8, metavar="N", help="Concurrent calls to OBH (default 8).")
+        add(
+            "--workers",
+            type=positive,
+            default=8,
+            metavar="N",
+            help="Concurrent calls to each provider (default 8).",
+        )
         add("--limit", type=positive, metavar="N", help="Take at most N attempts and signals in a pass.")
         add("--order", type=as_typed, metavar="ID", help="Work on this order now, whatever its schedule.")
         add("--dry-run", action="store_true", help="List what would be done. Change and call nothing.")
@@ -89,26 +95,28 @@ class Command(BaseCommand):
         steps = islice(backlog.plan(order), limit)
         if self.as_json:
             planned = [{"key": key, "action": action} for key, action in steps]
-            self.stdout.write(json.dumps({**asdict(Tally().with_backlog()), "planned": planned}))
+            last_pass = monitoring.last_pass()
+            tally = Tally(refused=(last_pass and last_pass.refused) or None).with_backlog()
+            self.stdout.write(json.dumps({**asdict(tally), "planned": planned}))
         else:
             for key, action in steps:
                 self.stdout.write(f"{key}: {action}")
 
     def loop(self, stop: threading.Event, scope: dict[str, Any]) -> None:
+        refused = None
         while not stop.is_set():
-            pause = LOOP_SECONDS
             try:
                 tally = self.make_pass(stop, scope, announce_idle=False)
             except DatabaseError as error:
                 log(logging.ERROR, f"retry-pending lost the database ({type(error).__name__}); it will retry")
             else:
-                if tally.refused:
+                if tally.refused and tally.refused != refused:
                     self.stderr.write(tally.refused)
-                if tally.refused or (tally.unanswered and tally.ended_early):
-                    pause = LOOP_SECONDS_IN_TROUBLE
+                refused = tally.refused
             # The next pass connects afresh, so a database restart costs at most one pass.
             connections.close_all()
-            stop.wait(pause)
+            self.stdout.flush()  # systemd's journal is a pipe, which would hold output back.
+            stop.wait(LOOP_SECONDS)
 
     def make_pass(self, stop: threading.Event, scope: dict[str, Any], *, announce_idle: bool) -> Tally:
         is_watched = self.stdout.isatty() and self.verbosity > 0 and not self.as_json

@@ -6,4 +6,6 @@ from obh_django.testing.banks.mellat import Mellat
 from obh_django.testing.banks.sadad import Sadad
 from obh_django.testing.banks.zarinpal import Zarinpal
 
+__all__ = ["BANKS", "Bank"]
+
 BANKS: tuple[type[Bank], ...] = (Zarinpal, Sadad, Mellat, Digipay)

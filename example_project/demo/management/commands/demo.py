@@ -15,7 +15,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from example_project.demo.seed import PASSWORD, USERNAME, seed
 from example_project.shop.models import Product
-from obh_django import conf
+from obh_django import accounts
 from obh_django.testing.standalone import serve_shop
 
 
@@ -26,9 +26,9 @@ class Command(BaseCommand):
         parser.add_argument("--state", type=Path, default=settings.BASE_DIR / "demo-obh.json")
 
     def handle(self, *args: Any, state: Path, **options: Any) -> None:
-        return_url = conf.return_url() or ""
+        return_url = accounts.get().return_url() or ""
         obh_port, shop_port = (
-            free_port("OBH_BASE_URL", conf.base_url()),
+            free_port("OBH_BASE_URL", accounts.get().base_url()),
             free_port("OBH_RETURN_URL", return_url),
         )
         for number in (signal.SIGINT, signal.SIGTERM):  # A background job starts with SIGINT ignored.

@@ -1,5 +1,4 @@
 import os
-import queue
 import sys
 import time
 
@@ -9,8 +8,8 @@ from django.test import RequestFactory
 from django.utils.http import http_date
 from django.views.debug import ExceptionReporter
 
-from obh_django import client, services
-from obh_django.client import Patience, transport
+from obh_django import services
+from obh_django.accounts import Account
 from obh_django.exceptions import (
     CheckoutError,
     OutcomeUnknown,
@@ -18,6 +17,8 @@ from obh_django.exceptions import (
     PaymentRejected,
     ServiceRefused,
 )
+from obh_django.providers import Hosted, http
+from obh_django.services import calls
 from tests.helpers import start
 
 URL = "https://obh.invalid/api/v1/payments"
@@ -35,7 +36,7 @@ PAYMENT = {
 
 
 @pytest.fixture
-def api(settings):
+def api(obh, settings):
     settings.OBH_BASE_URL, settings.OBH_SERVICE_KEY = "https://obh.invalid", f"svc_id.{SECRET}"
     with responses.RequestsMock() as mock:
         yield mock
@@ -44,20 +45,20 @@ def api(settings):
 @pytest.fixture
 def waits(monkeypatch):
     waits = []
-    monkeypatch.setattr(client, "FIRST_WAIT", 0.25)
-    monkeypatch.setattr(client, "MAX_JITTER", 0.1)
+    monkeypatch.setattr(calls, "FIRST_WAIT", 0.25)
+    monkeypatch.setattr(calls, "MAX_JITTER", 0.1)
     monkeypatch.setattr(time, "sleep", waits.append)
     return waits
 
 
 def create():
-    return client.create_payment("key", b"{}", Patience.full())
+    return start(amount=245_000_000)
 
 
 @pytest.mark.parametrize("status", [200, 201])
 def test_an_older_servers_answer_is_success(api, status):
     api.post(URL, json={"data": PAYMENT}, status=status)
-    assert create().amount == 245_000_000
+    assert create().status == "pending"
 
 
 @pytest.mark.parametrize(
@@ -104,15 +105,16 @@ def test_retry_after_is_honoured_within_the_deadline(api, waits, header, expecte
 
 
 def test_an_answer_is_bounded_in_size(api):
-    api.post(URL, json={"data": PAYMENT, "padding": " " * transport.MAX_ANSWER_BYTES})
+    api.post(URL, json={"data": PAYMENT, "padding": " " * http.MAX_ANSWER_BYTES})
     with pytest.raises(OutcomeUnknown, match="too long"):
         create()
 
 
 def test_a_read_must_be_about_the_payment_that_was_asked_for(api):
+    api.post(URL, json={"data": PAYMENT | {"reference": "OBH-AAAAAAAA"}})
     api.get(f"{URL}/OBH-AAAAAAAA", json={"data": PAYMENT})
     with pytest.raises(OutcomeUnknown, match="another payment"):
-        client.read_payment("OBH-AAAAAAAA", Patience.brief())
+        services.sync_payment(create())
 
 
 def test_the_proxy_and_ca_bundle_are_used_but_netrc_is_not(api, monkeypatch, tmp_path):
@@ -139,8 +141,9 @@ def test_plain_loopback_never_goes_through_a_proxy(obh, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh):
-    transport._pool.cache_clear()
+def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh, monkeypatch):
+    monkeypatch.setattr(http, "MAX_CONNECTION_SECONDS", 10**9)
+    http._adapter.cache_clear()
     for _ in range(3):
         services.list_gateways()
     assert len(obh.server.connections) == 1
@@ -148,7 +151,7 @@ def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh):
     obh.server.verify_request = lambda request, address: not accepted.append(address)
     if not (pid := os.fork()):
         try:
-            services.list_gateways()
+            Hosted(Account()).gateways(time.monotonic() + 5)
         finally:
             os._exit(0)
     os.waitpid(pid, 0)
@@ -159,23 +162,10 @@ def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh):
 def test_old_connections_are_not_trusted(obh, monkeypatch):
     accepted = []
     obh.server.verify_request = lambda request, address: not accepted.append(address)
-    monkeypatch.setattr(transport, "MAX_CONNECTION_SECONDS", 0)
+    monkeypatch.setattr(http, "MAX_CONNECTION_SECONDS", 1e-6)
     services.list_gateways()
     services.list_gateways()
     assert len(accepted) == 2
-
-
-def test_a_call_waits_on_the_queue_that_gevent_patches_in_after_import(obh, monkeypatch):
-    waited = []
-
-    class Cooperative(queue.SimpleQueue):
-        def get(self, **kwargs):
-            waited.append(self)
-            return super().get(**kwargs)
-
-    monkeypatch.setattr(queue, "SimpleQueue", Cooperative)
-    services.list_gateways()
-    assert waited
 
 
 @pytest.mark.parametrize("trouble", ["network", "echo", "malformed key"])

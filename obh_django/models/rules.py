@@ -1,0 +1,64 @@
+"""What follows from a change to an attempt. These functions only look at it before and after."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from obh_django.models import schedule
+from obh_django.models.states import FAILURES, PAYMENT_REASONS, Event, Reason, Status
+
+if TYPE_CHECKING:
+    from obh_django.models import PaymentAttempt
+
+
+def reasons(
+    before: PaymentAttempt, after: PaymentAttempt, flag: Mapping[Reason, str], clear: Collection[Reason]
+) -> dict[str, str]:
+    moved = after.status != before.status
+    cleared = {*clear, Reason.UNLINKED, *(PAYMENT_REASONS if moved else ())}
+    found = {reason: known for reason, known in before.review_reasons.items() if reason not in cleared}
+    found.update(flag)
+    if after.status != Status.STARTED and after.offered_reference not in ("", after.reference):
+        found[Reason.UNLINKED] = after.offered_reference
+    if _is_given_up_unconfirmed(after) and not _is_given_up_unconfirmed(before):
+        found[Reason.UNCONFIRMED] = ""
+    return found
+
+
+def _is_given_up_unconfirmed(attempt: PaymentAttempt) -> bool:
+    return attempt.status == Status.ABANDONED and attempt.unconfirmed_since is not None
+
+
+def events(before: PaymentAttempt, after: PaymentAttempt, *, pays: bool, is_flagged: bool) -> list[Event]:
+    moved = after.status != before.status
+    happened = {
+        Event.COMPLETED: pays,
+        Event.FAILED: moved and after.status in FAILURES,
+        Event.ABANDONED: moved and after.status == Status.ABANDONED,
+        Event.REFUNDED: after.refunded_sum > before.refunded_sum,
+        Event.NEEDS_REVIEW: is_flagged or after.review_reasons.items() - before.review_reasons.items(),
+    }
+    return [event for event, has_happened in happened.items() if has_happened]
+
+
+def first_check(after: PaymentAttempt, now: datetime) -> tuple[datetime | None, datetime | None]:
+    """The `check_at` and `watch_until` of an attempt with a new status or reference."""
+    if after.is_open:
+        return now + schedule.FIRST_READ, after.watch_until
+    # A bank keeps nothing that is not verified, so only hosted money can come late.
+    if after.status == Status.ABANDONED and after.reference and not after.is_direct:
+        return now + schedule.FIRST_WATCH, now + schedule.WATCH
+    return None, after.watch_until
+
+
+def report_status(before: PaymentAttempt, after: PaymentAttempt) -> str | None:
+    """What OBH should now be told. "completed" is not here: it waits for its signal to be delivered."""
+    if not after.reports_to_obh or before.status == Status.STARTED:
+        return None
+    if after.refunded_at and not before.refunded_at:
+        return Status.CANCELLED
+    if after.status == before.status or after.status == Status.COMPLETED:
+        return None
+    return Status.EXPIRED if after.status == Status.ABANDONED else after.status

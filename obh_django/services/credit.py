@@ -1,0 +1,52 @@
+"""A bank that sold on credit must hear that the goods were handed over."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+
+from django.utils import timezone
+
+from obh_django.exceptions import ReconciliationError, Trouble
+from obh_django.logs import log
+from obh_django.models import BankSession, Origin, PaymentAttempt, Route, SessionState, schedule
+from obh_django.providers import BANKS
+from obh_django.services import calls, refunds
+from obh_django.services.calls import NO_ANSWER, Patience, Work
+from obh_django.services.outages import InOutage
+from obh_django.services.transactions import in_transaction, write_alias
+
+
+def confirm_delivery(attempt: PaymentAttempt) -> PaymentAttempt:
+    """`retry-pending` tells the bank if this cannot: inside a transaction, or for want of an answer."""
+    attempt = PaymentAttempt.reread(attempt)
+    if not attempt.is_direct or not BANKS[attempt.provider].credit_methods:
+        return attempt
+    if problem := refunds.why_not_refund(attempt):
+        raise ReconciliationError(problem, attempt=attempt)
+    session = attempt.read_sessions().get(state=SessionState.TAKEN)
+    if session.method in BANKS[session.bank].credit_methods and not session.delivery_confirmed_at:
+        session.write(check_at=timezone.now())
+        if not in_transaction(write_alias()):
+            with suppress(*NO_ANSWER):
+                calls.run(
+                    send(session, Origin(route=Route.SYNC), Patience.full(attempt.merchant, InOutage.PROBE))
+                )
+    return attempt
+
+
+def send(session: BankSession, origin: Origin, patience: Patience) -> Work[None]:
+    attempt = session.attempt
+    try:
+        bank = calls.bank_of(attempt, session.bank)
+        refusal = yield from calls.ask(
+            bank, partial(bank.confirm_delivery, session.purchase()), patience, attempt
+        )
+    except NO_ANSWER as error:
+        if calls.trouble_of(error) is not Trouble.NOT_CALLED:
+            session.reschedule(timezone.now() + schedule.SOON, detail=str(error))
+        raise
+    if refusal:
+        session.write(check_at=None, detail=refusal.message)
+        log(logging.ERROR, f"The bank refused to hear of the delivery. {refusal.message}", attempt)
+    else:
+        session.write(check_at=None, detail="", delivery_confirmed_at=timezone.now())

@@ -1,0 +1,24 @@
+from functools import partial
+
+from obh_django.models import Action, Origin, PaymentAttempt, Route, Status
+from obh_django.providers import Hosted
+from obh_django.validation import Order
+
+_NO_CARD = {"masked_card_number": "", "card_last_four": ""}
+
+
+def erase_personal_data(order: Order) -> int:
+    """Remove the mobile, card digits and metadata from the order's finished attempts. Return how many there are."""
+    finished = list(
+        PaymentAttempt.current().for_order(order).filter(is_open=None).exclude(status=Status.CONFLICT)
+    )
+    for attempt in finished:
+        origin = Origin(route=Route.RECEIVER)
+        attempt.retry_if_raced(partial(attempt.change, origin, Action.ERASED, also=partial(_erase, attempt)))
+    return len(finished)
+
+
+def _erase(attempt: PaymentAttempt) -> None:
+    body = Hosted.without_personal_data(bytes(attempt.request_body))
+    attempt.write(customer_mobile="", metadata={}, request_body=body, **_NO_CARD)
+    attempt.read_sessions().update(**_NO_CARD)

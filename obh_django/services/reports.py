@@ -1,0 +1,61 @@
+"""Tells OBH how each bank payment ended. Only `retry-pending` sends reports, so no customer waits for one."""
+
+from functools import partial
+
+from django.utils import timezone
+
+from obh_django.exceptions import Trouble
+from obh_django.models import Action, Origin, Reason, Report, SessionState, schedule
+from obh_django.providers import BANKS, Finance, banks_of
+from obh_django.providers.values import Snapshot
+from obh_django.services import calls
+from obh_django.services.calls import NO_ANSWER, Patience, Work
+
+
+def send(report: Report, origin: Origin, patience: Patience) -> Work[None]:
+    attempt = report.attempt
+    account = attempt.merchant
+    # A process that lacks the shop's settings has no banks either, and must not take that for a decision.
+    if not account.reports() and (banks_of(account) or account.text("REPORTS") or not account.exists):
+        report.reschedule(None, last_error="Reports were turned off.")
+        return
+    finance = Finance(account)
+    try:
+        refusal = yield from calls.ask(finance, partial(finance.report, _snapshot(report)), patience, attempt)
+    except NO_ANSWER as error:
+        if calls.trouble_of(error) is not Trouble.NOT_CALLED:
+            report.reschedule(schedule.back_off(report.created_at), last_error=str(error))
+        raise
+    if refusal is None:
+        report.write(check_at=None, sent_at=timezone.now(), last_error="")
+        return
+    give_up = partial(report.write, check_at=None, last_error=refusal.message)
+    flag = {Reason.REPORT_REFUSED: refusal.message}
+    attempt.retry_if_raced(
+        partial(attempt.change, origin, Action.FLAGGED, answer=refusal, flag=flag, also=give_up)
+    )
+
+
+def _snapshot(report: Report) -> Snapshot:
+    attempt = report.attempt
+    opened = attempt.read_sessions().exclude(state=SessionState.UNOPENED)
+    session = max(opened, key=lambda each: (each.state == SessionState.TAKEN, each.pk))
+    return Snapshot(
+        reference=str(attempt.reference),
+        order_id=attempt.external_order_id.partition("~")[0],
+        number=attempt.number,
+        gateway=session.bank,
+        order_number=session.order_number,
+        amount=attempt.received_amount or attempt.amount,
+        description=attempt.description,
+        status=report.status,
+        environment=attempt.environment,
+        reference_number=attempt.reference_number,
+        trace_number=attempt.trace_number,
+        masked_card_number=attempt.masked_card_number,
+        code=session.code,
+        installment=BANKS[session.bank].credit_methods.get(session.method, ""),
+        created_at=attempt.created_at,
+        called_back_at=session.called_back_at,
+        ended_at=attempt.completed_at or report.created_at,
+    )

@@ -1,0 +1,65 @@
+"""A hosted payment's webhook. Events repeat and come out of order, so one is only a reason to ask OBH."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+
+from django.utils import timezone
+
+from obh_django.accounts import Account
+from obh_django.logs import log
+from obh_django.models import Action, HistoryEntry, Origin, PaymentAttempt, Route, Status, schedule
+from obh_django.providers import Hosted
+from obh_django.providers.values import Conflict, Declined, Notice
+from obh_django.services import settling
+from obh_django.services.calls import NO_ANSWER, Patience
+from obh_django.services.delivery import delivering
+from obh_django.services.outages import InOutage
+
+
+def handle(notice: Notice, account: Account) -> None:
+    attempt = _match(notice, account)
+    if attempt is None:
+        if notice.completed:
+            message = "OBH reports a completed payment that matches no attempt"
+            log(logging.ERROR, message, reference=notice.reference, order_id=notice.external_order_id)
+        return
+
+    with delivering(Route.WEBHOOK) as origin, suppress(*NO_ANSWER):
+        if notice.completed:
+            attempt.retry_if_raced(partial(_offer, attempt, notice.reference, origin))
+        if attempt.status == Status.STARTED or (
+            attempt.can_be_synced and attempt.reference == notice.reference
+        ):
+            _ask(attempt, notice, origin)
+
+
+def _ask(attempt: PaymentAttempt, notice: Notice, origin: Origin) -> None:
+    now, version = timezone.now(), attempt.version
+    if notice.completed and attempt.status == Status.ABANDONED:
+        attempt.write(watch_until=now + schedule.WATCH)  # In case OBH cannot be read just now.
+    settling.check_by(attempt, now)
+    answer = settling.sync(attempt, origin, Patience.brief(attempt.merchant, InOutage.HEED))
+    if notice.completed and isinstance(answer, Conflict | Declined):
+        message = f"OBH reports a completed payment, but answers {answer.code} when asked"
+        log(logging.ERROR, message, attempt, reference=notice.reference, request_id=answer.request_id)
+    if attempt.version == version:
+        attempt.reschedule(schedule.next_read(attempt), unanswered_since=None)
+
+
+def _match(notice: Notice, account: Account) -> PaymentAttempt | None:
+    attempts = PaymentAttempt.current().filter(account=account.name, provider=Hosted.code)
+    if attempt := attempts.filter(reference=notice.reference).first():
+        return attempt
+    if notice.external_order_id is None:
+        return None
+    # Compared again here, because MySQL ignores letter case.
+    alike = attempts.filter(external_order_id=notice.external_order_id)
+    return next((each for each in alike if each.external_order_id == notice.external_order_id), None)
+
+
+def _offer(attempt: PaymentAttempt, reference: str, origin: Origin) -> None:
+    """Remember money that is not the attempt's. It needs review unless a resend proves that it is."""
+    offers = HistoryEntry.current().filter(attempt=attempt, action=Action.OFFERED, detail=reference)
+    if attempt.reference != reference and not offers.exists():
+        attempt.change(origin, Action.OFFERED, detail=reference, offered_reference=reference)

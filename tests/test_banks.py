@@ -1,0 +1,266 @@
+"""What every bank must do for a shop: the same tests, through public names, for each."""
+
+import pytest
+from django.db import transaction
+
+from obh_django import services
+from obh_django.exceptions import InvalidPayment, OrderAlreadyPaid, OutcomeUnknown, ReconciliationError
+from obh_django.providers import BANKS
+from obh_django.services.transactions import write_alias
+from obh_django.testing.tabs import browse
+from tests import helpers
+from tests.helpers import attempts, commits, fresh, heard, meanwhile
+
+MOBILE = "09123456789"
+
+
+@pytest.fixture(params=BANKS)
+def bank(request, obh, clock):
+    obh.use_bank(request.param)
+    return request.param
+
+
+@pytest.fixture
+def start(bank):
+    return lambda order="1", **details: helpers.start(order, gateway=bank, customer_mobile=MOBILE, **details)
+
+
+def kinds(obh):
+    return [call.kind for call in obh.calls if call.kind != "login"]
+
+
+def situation(response):
+    return (browse("GET", response.url) if response.status_code == 302 else response).context["situation"]
+
+
+def test_an_ordinary_payment_makes_only_the_calls_that_its_bank_requires(obh, bank, start):
+    attempt = start(success_url="/thanks/{public_id}/")
+    assert attempt.checkout_url == f"http://testserver/obh/pay/{attempt.public_id}/"
+    assert obh.open_tab(attempt).pay().come_back().url == f"/thanks/{attempt.public_id}/"
+
+    attempt = fresh(attempt)
+    assert (attempt.outcome, attempt.gateway, attempt.provider) == ("paid", bank, bank)
+    assert (attempt.received_amount, obh.kept("1"), heard()) == (50_000, 50_000, ["completed 1"])
+    assert kinds(obh) == ["open", "verify", *["settle"] * (bank == "mellat")]
+    assert (attempt.reference[:4], bool(attempt.reference_number)) == ("PAY-", True)
+    with pytest.raises(OrderAlreadyPaid):
+        start()
+
+
+def test_a_lost_answer_to_an_opening_costs_nothing(obh, start):
+    obh.drop_answer()
+    assert (obh.pay(start()).outcome, obh.kept(), len(obh.payments)) == ("paid", 50_000, 1)
+
+
+@pytest.mark.parametrize("times", [1, 3])
+def test_a_lost_answer_to_a_verify_ends_paid_once(obh, start, clock, times):
+    tab = obh.open_tab(start()).pay()
+    obh.inject("lost_answer", times=times, on="verify")
+    assert situation(tab.come_back()) == ("paid" if times == 1 else "confirming")
+    clock.advance(seconds=5)
+    services.retry_pending()
+    assert (attempts().get().needs_review, obh.kept(), heard()) == (False, 50_000, ["completed 1"])
+
+
+def test_an_order_paid_in_two_tabs_is_charged_once(obh, start, clock):
+    attempt = start()
+    first, second = obh.open_tab(attempt), obh.open_tab(attempt)
+    first.pay(), second.pay()
+    assert [situation(tab.come_back()) for tab in (first, second, first)] == ["paid", "going_back", "paid"]
+    clock.advance(days=1)
+    obh.retry_pending()
+    assert (obh.kept(), heard(), attempts().needing_review().count()) == (50_000, ["completed 1"], 0)
+
+
+def test_a_second_payment_waits_behind_a_claim_and_is_next(obh, bank, start, clock):
+    attempt, obh.banks[bank].pay_within = start(), 3600
+    first = obh.open_tab(attempt)
+    second = obh.open_tab(attempt)
+    obh.go_down()
+    first.pay().come_back()
+    clock.advance(seconds=obh.banks[bank].verify_within - 60)
+    assert situation(second.pay().come_back()) == "confirming"
+    clock.advance(seconds=90)
+    obh.come_up()
+    services.retry_pending()
+    assert (fresh(attempt).outcome, obh.kept(), heard()) == ("paid", 50_000, ["completed 1"])
+    assert [situation(tab.come_back()) for tab in (first, second)] == ["going_back", "paid"]
+
+
+def test_late_money_is_never_verified_and_needs_nobody(obh, start):
+    old = start()
+    tab = obh.open_tab(old)
+    new = start(amount=60_000, replace=True)
+    assert situation(tab.pay().come_back()) == "going_back"
+    assert (kinds(obh), obh.kept(), heard()) == (["open", "open"], 0, ["abandoned 1 superseded"])
+    assert "bank returns" in fresh(old).user_message
+    assert obh.pay(new).outcome == "paid"
+
+
+def test_a_claimed_attempt_is_not_replaced_closed_or_abandoned(obh, start, clock):
+    attempt = start()
+    tab = obh.open_tab(attempt).pay()
+    obh.inject("lost_answer", times=None, on="verify")
+    tab.come_back()
+    with pytest.raises(OutcomeUnknown):
+        start(amount=60_000, replace=True)
+    with pytest.raises(ReconciliationError, match="being taken"):
+        services.close_attempt(attempt)
+    clock.advance(minutes=31)
+    services.retry_pending()
+    assert (fresh(attempt).status, heard()) == ("pending", ["needs_review 1"])
+
+    obh.come_up()
+    clock.advance(minutes=1)
+    services.retry_pending()
+    assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("paid", False, 50_000)
+
+
+def test_closing_an_unclear_claim_ends_all_calls_about_it(obh, start, clock):
+    tab = obh.open_tab(start()).pay()
+    obh.go_down()
+    tab.come_back()
+    clock.advance(minutes=31)
+    attempt = services.close_attempt(attempts().get())
+    obh.come_up()
+    obh.calls.clear()
+    tab.come_back()
+    obh.retry_pending()
+    assert (fresh(attempt).status, kinds(obh), start().number) == ("abandoned", ["report"], 2)
+
+
+def test_a_verify_that_lands_after_staff_closed_its_claim_goes_to_staff(obh, bank, start, clock):
+    attempt = start()
+
+    def staff_close():
+        clock.advance(minutes=31)
+        services.close_attempt(attempt)
+
+    with meanwhile(BANKS[bank], "take", staff_close):
+        obh.pay(attempt)
+    assert list(fresh(attempt).review_reasons) == ["late"]
+    assert (services.accept_payment(attempt).outcome, obh.kept()) == ("paid", 50_000)
+
+
+def test_money_that_is_verified_too_late_fails_the_attempt(obh, bank, start, clock):
+    tab = obh.open_tab(start()).pay()
+    clock.advance(seconds=obh.banks[bank].verify_within + 1)
+    assert situation(tab.come_back()) == "going_back"
+    assert (attempts().get().status, obh.kept(), heard()) == ("failed", 0, ["failed 1"])
+
+
+def test_a_cancel_ends_the_attempt_only_from_the_newest_tab(obh, start):
+    attempt = start(failure_url="/cart/")
+    older, newer = obh.open_tab(attempt), obh.open_tab(attempt)
+    older.cancel().come_back()
+    assert fresh(attempt).status == "pending"
+    assert newer.cancel().come_back().url == "/cart/"
+    assert (fresh(attempt).outcome, heard(), "verify" in kinds(obh)) == ("unpaid", ["failed 1"], False)
+
+
+def test_without_a_callback_only_an_inquiry_finds_money(obh, bank, start, clock):
+    attempt = obh.pay(start(), come_back=False)
+    for minutes in (1, 30):
+        clock.advance(minutes=minutes)
+        services.retry_pending()
+    expected = ("completed", 50_000) if BANKS[bank].can_inquire else ("abandoned", 0)
+    assert (fresh(attempt).status, obh.kept()) == expected
+    assert ("verify" in kinds(obh), fresh(attempt).check_at) == (BANKS[bank].can_inquire, None)
+
+
+def forgery(obh, bank, tab):
+    """The callback that paying would bring, from a customer who has not paid."""
+    stand_in = obh.banks[bank]
+    payment = stand_in.payments[tab.token]
+    payment.state, payment.receipt = "paid", "9" * stand_in.receipt_length
+    forged = stand_in.callback(payment, lapsed=False)
+    payment.state, payment.receipt = "in_bank", ""
+    return forged.method, forged.url, forged.fields
+
+
+def test_a_forged_callback_pays_nothing_and_does_not_cost_the_real_payment(obh, bank, start, clock):
+    attempt = start()
+    tab = obh.open_tab(attempt)
+    assert situation(browse(*forgery(obh, bank, tab))) == "going_back"
+    assert (fresh(attempt).status, fresh(attempt).claimed_at, heard()) == ("pending", None, [])
+    clock.advance(seconds=3)
+    # Sadad's stand-in spoils a token that is verified too early, so that customer opens the pay page again.
+    (obh.open_tab(attempt) if bank == "sadad" else tab).pay().come_back()
+    assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
+
+
+def test_a_no_proves_nothing_after_a_verify_that_went_unanswered(obh, bank, start):
+    attempt = start()
+    forged = forgery(obh, bank, obh.open_tab(attempt))
+    obh.inject("lost_request", on="verify")
+    browse(*forged)
+    assert fresh(attempt).claimed_at
+
+
+@pytest.mark.parametrize("flaw", ["other session", "no such session", "oversized"])
+def test_a_bad_callback_is_refused_without_a_call_and_loses_nothing(obh, start, flaw):
+    tab, other = obh.open_tab(start("1")).pay(), obh.open_tab(start("2")).pay()
+    method, url, fields = vars(tab.way_back).values()
+    if flaw == "other session":
+        fields = other.way_back.fields
+    elif flaw == "oversized":
+        fields = fields | {"padding": "x" * 20_000}
+    else:
+        url = f"{url[:-5]}{'0000' if url[-5:-1] != '0000' else '1111'}/"
+    assert browse(method, url, fields).status_code in (400, 404, 413)
+    assert kinds(obh) == ["open", "open"]
+    assert situation(tab.come_back()) == "paid"
+
+
+def test_replayed_callbacks_start_one_round_of_calls_in_two_seconds(obh, start, clock):
+    tab = obh.open_tab(start()).pay()
+    obh.inject("unknown_status", times=None, on="verify")
+    for _ in range(20):
+        tab.come_back()
+    clock.advance(seconds=2)
+    tab.come_back()
+    assert kinds(obh).count("verify") == 3 + 1
+
+
+def test_after_ten_sessions_checkout_opens_the_next_attempt(obh, start):
+    attempt = start()
+    for _ in range(10):
+        obh.open_tab(attempt)
+    with pytest.raises(AssertionError, match="never reached"):
+        obh.open_tab(attempt)
+    assert start().number == 2
+
+
+@commits
+def test_no_money_is_taken_inside_a_transaction(obh, start):
+    tab = obh.open_tab(start()).pay()
+    obh.go_down()
+    tab.come_back()
+    obh.come_up()
+    with transaction.atomic(using=write_alias()):
+        assert (services.sync_payment(attempts().get()).status, obh.kept()) == ("pending", 0)
+    assert services.sync_payment(attempts().get()).outcome == "paid"
+
+
+def test_a_test_setting_never_reaches_the_bank_of_a_live_payment(obh, start, settings):
+    settings.OBH_SIMULATOR = False
+    tab = obh.open_tab(start()).pay()
+    settings.OBH_SIMULATOR = True
+    assert (situation(tab.come_back()), kinds(obh)) == ("going_back", ["open"])
+
+
+@pytest.mark.parametrize(
+    ("details", "field"),
+    [
+        ({"gateway": "sadad"}, "gateway"),
+        ({"amount": 9_999}, "amount"),
+        ({"gateway": "digipay"}, "customer_mobile"),
+    ],
+)
+def test_what_no_bank_accepts_is_invalid(obh, details, field):
+    obh.use_bank("zarinpal", "digipay")
+    with pytest.raises(InvalidPayment) as caught:
+        helpers.start(**details)
+    assert (caught.value.details[0]["field"], attempts().count()) == (field, 0)
+    listed = [(gateway.code, gateway.is_default) for gateway in services.list_gateways()]
+    assert (listed, obh.calls) == ([("zarinpal", True), ("digipay", False)], [])
