@@ -4,6 +4,7 @@ from typing import Any
 
 from django.contrib.auth.models import User
 
+from example_project.demo.stand_ins import HOSTED
 from example_project.shop.models import Order, Product
 from obh_django import services
 from obh_django.models import PaymentAttempt
@@ -35,17 +36,22 @@ def seed_reviews(obh: StandIn, product: Product) -> None:
     ledger = obh.ledger
 
     def send(order: Order | None = None, fault: str | None = None) -> PaymentAttempt:
-        order = order or Order.objects.create(product=product)
+        order = order or Order.objects.create(product=product, account=HOSTED)
         if fault:
             obh.faults.inject(fault)
         url = order.get_absolute_url()
         attempt = services.prepare_payment(
-            order, amount=order.total, description=str(order), success_url=url, failure_url=url
+            order,
+            account=HOSTED,
+            amount=order.total,
+            description=str(order),
+            success_url=url,
+            failure_url=url,
         )
         return services.sync_payment(attempt)
 
     def pay(attempt: PaymentAttempt) -> PaymentAttempt:
-        ledger.finish(ledger.orders[attempt.external_order_id], paid=True, webhook=False)
+        ledger.finish(ledger.orders[f"{HOSTED}: {attempt.external_order_id}"], paid=True, webhook=False)
         return services.sync_payment(attempt)
 
     def fail(**kwargs: Any) -> None:
@@ -56,7 +62,7 @@ def seed_reviews(obh: StandIn, product: Product) -> None:
     pay(send(fault="order_conflict"))
 
     unlinked = pay(services.close_attempt(send(fault="order_conflict")))
-    body, _headers = ledger.webhook(ledger.orders[unlinked.external_order_id])
+    body, _headers = ledger.webhook(ledger.orders[f"{HOSTED}: {unlinked.external_order_id}"])
     if notice := Hosted.read_webhook(body):
         webhooks.handle(notice, unlinked.merchant)
 

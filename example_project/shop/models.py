@@ -26,6 +26,8 @@ class Order(models.Model):
     quantity = models.PositiveIntegerField(default=1)
     reserved = models.PositiveIntegerField(default=0)
     is_paid = models.BooleanField(default=False)
+    # The merchant account that gets the money. A shop with one account needs no such field.
+    account = models.CharField(max_length=64, default="default")
 
     def __str__(self) -> str:
         return f"{self.quantity} × {self.product}"
@@ -52,6 +54,7 @@ class Shipment(models.Model):
 
     order = models.ForeignKey(Order, models.CASCADE, related_name="shipments")
     payment_reference = models.CharField(max_length=48)
+    sent_at = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:
         return self.payment_reference

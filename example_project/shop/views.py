@@ -89,6 +89,7 @@ def pay(request: HttpRequest, token: UUID) -> HttpResponse:
             return checkout(
                 request,
                 order,
+                account=order.account,
                 amount=order.total,
                 description=str(order),
                 gateway=gateway.code if gateway else None,

@@ -1,4 +1,5 @@
 import logging
+import os
 import signal
 import socket
 import subprocess
@@ -13,14 +14,24 @@ from django.conf import settings
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from example_project.demo import stand_ins
 from example_project.demo.seed import PASSWORD, USERNAME, seed
 from example_project.shop.models import Product
 from obh_django import accounts
 from obh_django.testing.standalone import serve_shop
 
+WELCOME = f"""
+  Shop:   {{shop}}/
+  Staff:  {{shop}}/admin/  ({USERNAME} / {PASSWORD})
+  Banks:  {{stand_ins}}/  (what each bank has kept)
+
+  The banks and OBH are stand-ins on this machine. Ctrl-C stops everything.
+
+"""
+
 
 class Command(BaseCommand):
-    help = "Runs the stand-in OBH, the shop and retry-pending, until Ctrl-C."
+    help = "Runs the stand-in banks and OBH, the shop and retry-pending, until Ctrl-C."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--state", type=Path, default=settings.BASE_DIR / "demo-obh.json")
@@ -40,6 +51,8 @@ class Command(BaseCommand):
 
         with suppress(KeyboardInterrupt), ExitStack() as stack:
             obh = stack.enter_context(serve_shop(urljoin(return_url, ".."), obh_port, state=state))
+            obh.add_service(stand_ins.HOSTED)
+            os.environ.update(stand_ins.environment(obh))
             if is_first_run:
                 logging.disable()  # The seeded trouble is deliberate.
                 seed(obh)
@@ -57,13 +70,7 @@ class Command(BaseCommand):
             while all(child.poll() is None for child in children):
                 if not announced and is_listening(shop_port):
                     announced = True
-                    self.stdout.write(f"\n  Shop:   http://127.0.0.1:{shop_port}/")
-                    self.stdout.write(
-                        f"  Staff:  http://127.0.0.1:{shop_port}/admin/  ({USERNAME} / {PASSWORD})"
-                    )
-                    self.stdout.write(
-                        "\n  OBH and the bank are stand-ins on this machine. Ctrl-C stops everything.\n\n"
-                    )
+                    self.stdout.write(WELCOME.format(shop=f"http://127.0.0.1:{shop_port}", stand_ins=obh.url))
                     self.stdout.flush()
                 time.sleep(0.2)
             raise CommandError("The shop or retry-pending stopped. Its error is above.")

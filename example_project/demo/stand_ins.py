@@ -1,0 +1,23 @@
+"""Leads the shop to the stand-ins."""
+
+from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET, Ledger
+from obh_django.testing.server import StandIn
+
+#: A second merchant account. It has no bank of its own, so it pays through hosted OBH.
+HOSTED = "hosted"
+ACCOUNTS = {HOSTED: Ledger().add_service(HOSTED)}
+
+
+def environment(server: StandIn) -> dict[str, str]:
+    """These replace whatever .env says, so that the demo never uses a real credential."""
+    settings = {
+        "BASE_URL": server.url,
+        "SERVICE_KEY": SERVICE_KEY,
+        "WEBHOOK_SECRET": WEBHOOK_SECRET,
+        "SIMULATOR": "true",
+        "BANK_PROXY": "",
+        "ACCOUNTS": f"{__name__}.ACCOUNTS",
+    }
+    for bank in server.banks.values():
+        settings |= bank.settings()
+    return {f"OBH_{name}": value for name, value in settings.items()}
