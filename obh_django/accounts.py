@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import cast
+from typing import Any, cast
 from urllib.parse import urljoin, urlsplit
 
 from django.conf import settings
@@ -40,6 +40,8 @@ class Account:
     own: Mapping[str, object] | None = field(default=None, repr=False)
     #: False for an account that a stored attempt names, and that the settings no longer do.
     exists: bool = True
+    #: Hears each request and its response, for the go-live trial's transcript.
+    listener: Callable[[Any, Any], None] = field(default=lambda request, response: None, repr=False)
 
     def text(self, name: str) -> str:
         if self.own is None:

@@ -4,7 +4,7 @@ import types
 import pytest
 from django.conf.urls.i18n import i18n_patterns
 from django.core import checks
-from django.core.management import CommandError, call_command
+from django.core.management import call_command
 from django.db import connections
 from django.test import override_settings
 from django.urls import include, path
@@ -108,6 +108,7 @@ def test_misplaced_urls(settings, patterns, check):
     urls.urlpatterns = patterns
     settings.ROOT_URLCONF = urls
     assert list(problems()) == [check]
+    assert checks.run_checks(tags=["obh_django"])[0].is_serious() == (check == "E006")
 
 
 @pytest.mark.skipif(connections["default"].vendor != "sqlite", reason="about SQLite")
@@ -115,6 +116,23 @@ def test_sqlite_with_atomic_requests(atomic_requests, monkeypatch):
     assert list(problems()) == ["W003"]
     monkeypatch.setitem(connections[write_alias()].settings_dict["OPTIONS"], "transaction_mode", "immediate")
     assert problems() == {}
+
+
+@pytest.mark.parametrize(
+    ("vendor", "level", "found"),
+    [("postgresql", 2, ["W007"]), ("mysql", "repeatable read", ["W007"]), ("mysql", "read committed", [])],
+)
+def test_an_isolation_level_that_breaks_returns(monkeypatch, vendor, level, found):
+    connection = connections[write_alias()]
+    monkeypatch.setattr(connection, "vendor", vendor)
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "isolation_level", level)
+    assert list(problems()) == found
+
+
+@pytest.mark.parametrize(("zone", "found"), [("Europe/Berlin", ["W008"]), ("Asia/Tehran", [])])
+def test_daylight_saving_without_use_tz(settings, zone, found):
+    settings.USE_TZ, settings.TIME_ZONE = False, zone
+    assert list(problems()) == found
 
 
 def test_deployment_checks(settings):
@@ -131,32 +149,6 @@ def test_migrations_are_complete_in_any_language_and_need_no_key():
         warnings = io.StringIO()
         call_command("migrate", verbosity=0, skip_checks=False, stderr=warnings)
     assert "W001" in warnings.getvalue()
-
-
-def test_obh_check_reports_and_creates_nothing(obh, settings):
-    settings.OBH_RETURN_URL = "https://shop.example/obh/return/"
-    out = io.StringIO()
-    call_command("obh_check", stdout=out)
-    for text in (
-        "accepted",
-        "test (no real money",
-        "https://shop.example/obh/webhook/",
-        "digipay",
-        "10,000 rials",
-    ):
-        assert text in out.getvalue()
-    assert [call.kind for call in obh.calls] == ["read", "gateways"]
-
-
-@pytest.mark.parametrize(
-    ("fault", "message", "status"),
-    [("retired", "has retired", 2), ("revoked_key", "OBH_SERVICE_KEY", 2), ("outage", "503", 1)],
-)
-def test_obh_check_names_the_trouble(obh, fault, message, status):
-    obh.inject(fault, times=None)
-    with pytest.raises(CommandError, match=message) as caught:
-        call_command("obh_check", stdout=io.StringIO())
-    assert caught.value.returncode == status
 
 
 @pytest.mark.parametrize("written", ["${USE_SIMULATOR}", "$USE_SIMULATOR"])

@@ -211,6 +211,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="paymentattempt",
+            name="is_trial",
+            field=models.BooleanField(db_default=False, default=False),
+        ),
+        migrations.AddField(
+            model_name="paymentattempt",
             name="language",
             field=models.CharField(blank=True, db_default="", default="", max_length=35),
         ),

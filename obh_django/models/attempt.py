@@ -96,6 +96,8 @@ class PaymentAttempt(ScheduledRow):
     metadata = models.JSONField(default=dict, db_default={})
     language = models.CharField(max_length=35, blank=True, default="", db_default="")
     reports_to_obh = models.BooleanField(default=False, db_default=False)
+    #: Made by `obh_check --pay`. It has no order, so it sends no signal.
+    is_trial = models.BooleanField(default=False, db_default=False)
     customer_mobile = models.CharField(_("mobile"), max_length=11, blank=True)
     success_url = models.TextField(blank=True)
     failure_url = models.TextField(blank=True)
@@ -327,6 +329,7 @@ class PaymentAttempt(ScheduledRow):
 
         events = rules.events(self, after, pays=bool(changes.get("pays_order")), is_flagged=bool(flag))
         is_news = moved or events or action != Action.CHANGED
+        events = [] if self.is_trial else events
         entries = (
             HistoryEntry.about(self, after.status, origin, action, events, answer, detail) if is_news else []
         )

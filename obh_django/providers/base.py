@@ -58,9 +58,12 @@ class Provider(ABC):
         seconds = min(self.account.timeout(), max(until - time.monotonic(), 0.001))
         proxy = self.proxy()
         try:
-            return http.exchange(request, seconds=seconds, proxy=proxy.value if proxy else None)
+            response = http.exchange(request, seconds=seconds, proxy=proxy.value if proxy else None)
         except http.NoResponse as problem:
+            self.account.listener(request, str(problem))
             raise OutcomeUnknown(f"{self.name} did not answer ({problem}).", trouble=Trouble.SILENT) from None
+        self.account.listener(request, response)
+        return response
 
     def clean(self, value: object, limit: int = 64) -> str:
         """The provider's own words, fit to store and to log. Anything but text or a whole number is dropped."""

@@ -5,6 +5,7 @@ from functools import partial
 
 from django.utils import timezone
 
+from obh_django import transcript
 from obh_django.models import BankSession, Origin, SessionState, schedule
 from obh_django.models.session import PAYABLE, UNPAID
 from obh_django.providers import BANKS
@@ -21,6 +22,9 @@ class BadCallback(Exception):
 
 def record(session: BankSession, fields: Mapping[str, str], origin: Origin) -> bool:
     """Return whether it brought something new."""
+    if session.attempt.is_trial:
+        hidden = [secret.value for secret in BANKS[session.bank](session.attempt.merchant).secrets()]
+        session.write(detail=f"Callback: {transcript.of_fields(fields, hidden)}")
     try:
         callback = BANKS[session.bank].read_callback(fields, session.purchase())
     except ValueError as problem:

@@ -73,6 +73,8 @@ def why_not_refund(attempt: PaymentAttempt) -> str | None:
 def why_not_send(attempt: PaymentAttempt) -> str | None:
     if attempt.status == Status.COMPLETED and not (attempt.is_direct and BANKS[attempt.provider].can_refund):
         return _("This provider cannot refund. Return the money yourself, and record it with mark_refunded.")
+    if Reason.REPLAYED in attempt.review_reasons:
+        return _("This receipt may be another payment's, so a refund could return someone else's money.")
     return why_not_refund(attempt)
 
 

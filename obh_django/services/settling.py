@@ -16,6 +16,7 @@ from obh_django.providers.values import Answer, Declined
 from obh_django.services import calls, capture, hosted, results, sessions
 from obh_django.services.calls import NO_ANSWER, Patience, Work
 from obh_django.services.delivery import delivering
+from obh_django.services.outages import InOutage
 from obh_django.services.transactions import refuse_in_transaction
 
 #: A provider that opens nothing in this many rounds is taken at its word.
@@ -38,6 +39,8 @@ def sync_payment(attempt: PaymentAttempt) -> PaymentAttempt:
 
 def sync(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Answer | None:
     """`advance`, in this thread."""
+    if attempt.is_trial and patience.in_outage is InOutage.HEED:
+        return None  # Pages leave its calls to obh_check, which shows them.
     if attempt.status == Status.STARTED:
         refuse_in_transaction("sync_payment")
         if origin.route != Route.WEBHOOK:  # That one must stay due.

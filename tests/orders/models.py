@@ -18,6 +18,10 @@ class Order(models.Model):
     total = models.BigIntegerField(default=50_000)
 
 
+class ShoeOrder(Order):
+    pass
+
+
 class UUIDOrder(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
 

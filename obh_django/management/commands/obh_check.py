@@ -1,53 +1,117 @@
+from collections.abc import Callable
+from functools import partial
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management.base import BaseCommand, CommandError
-from django.urls import reverse
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.urls import NoReverseMatch, reverse
 
-from obh_django import accounts, services
+from obh_django import accounts, checks, providers, services, validation
+from obh_django.accounts import Account
 from obh_django.exceptions import CheckoutError
-from obh_django.providers import Hosted
+from obh_django.models import Outcome
+from obh_django.providers import Bank, Finance, Hosted, Provider
 from obh_django.services import calls
+from obh_django.services.trial import Trial
 from obh_django.templatetags.obh import rials
 
 
 class Command(BaseCommand):
-    help = "Asks OBH whether this site's key works and what it offers. Creates nothing."
+    help = (
+        "Checks each account's settings, asks its providers whether they serve it, and says what to register. "
+        "Without --pay it creates nothing. Exits with 2 if something must be mended, and 1 for other trouble."
+    )
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add(
+            "--account",
+            metavar="NAME",
+            help="Check this account alone. Needed for one that a function gives.",
+        )
+        add(
+            "--pay",
+            type=str.lower,
+            choices=list(providers.BANKS),
+            help="Follow one real payment through this bank.",
+        )
+        add("--amount", metavar="RIALS", help="With --pay. The default is the smallest that a bank takes.")
+        add("--mobile", help="With --pay, for a bank that needs the customer's mobile.")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            self.show_settings()
-            # A read comes first: a retired API answers it with 410, but the gateway list with a bare 404.
-            obh = Hosted(accounts.get())
-            calls.run(calls.ask(obh, obh.ping, calls.Patience.full(obh.account)))
-            self.line("Service key", self.style.SUCCESS("accepted"))
-            self.show_gateways()
-        except (CheckoutError, ImproperlyConfigured) as error:
-            raise CommandError(error, returncode=1 if getattr(error, "retryable", False) else 2) from None
-
-    def show_settings(self) -> None:
-        accounts.get().service_key()
-        return_path = reverse("obh:return")
-        return_url = accounts.get().return_url() or f"https://<your site>{return_path}"
-        has_secret = bool(accounts.get().webhook_secrets())
-        self.line("OBH", accounts.get().base_url())
-        self.line(
-            "Environment", "test (no real money moves)" if accounts.get().simulator() else "live (real money)"
+        self.failures: list[tuple[int, str]] = []
+        self.run_step(
+            lambda: self.pay(options) if options["pay"] else self.check_accounts(options["account"])
         )
+        if self.failures:
+            messages = dict.fromkeys(message for _status, message in self.failures)
+            raise CommandError("\n".join(messages), returncode=max(self.failures)[0])
+
+    def run_step(self, step: Callable[[], object]) -> None:
+        """Note what goes wrong, and carry on, so that one run shows all the trouble."""
+        try:
+            step()
+        except (CheckoutError, ImproperlyConfigured) as error:
+            self.fail(str(error), 1 if getattr(error, "retryable", False) else 2)
+
+    def check_accounts(self, name: str | None) -> None:
+        chosen = [validation.account(name)] if name else accounts.listed()
+        if not name and accounts.further_accounts() and not providers.in_use(chosen[0]):
+            del chosen[0]  # Only the further accounts take payments.
+        if not name and callable(accounts.further_accounts()):
+            self.stdout.write(
+                "OBH_ACCOUNTS is a function, so check each of its accounts with --account NAME."
+            )
+        for account in chosen:
+            self.line("Account", account.name)
+            for problem in (problems := checks.problems_of(account)):
+                self.fail(str(problem.msg), 2)
+            if not problems:
+                self.run_step(partial(self.check_account, account))
+            self.stdout.write("")
+
+    def check_account(self, account: Account) -> None:
+        providers.validate(account)
+        self.line("Environment", "test (no real money moves)" if account.simulator() else "live (real money)")
+        if banks := providers.banks_of(account):
+            self.check_banks(account, banks)
+        else:
+            self.check_hosted(account)
+
+    def check_banks(self, account: Account, banks: list[Bank]) -> None:
+        self.line("Domain", f"{urlsplit(account.site_url('')).hostname} (register it with each bank)")
+        self.line("Callback", f"{account.site_url('callback/')}<id>/ (where a bank asks for one)")
+        caller = (
+            f"the proxy in {account.label('BANK_PROXY')}"
+            if account.bank_proxy()
+            else "each server that runs the shop or retry-pending"
+        )
+        self.line("IP addresses", f"register the public address of {caller}")
+        order = ", ".join(bank.code for bank in providers.default_banks(account))
+        self.line("Tried in order", order or "none, so every checkout must name its gateway")
+        for bank in banks:
+            self.run_step(partial(self.ping, bank, bank.name, bank.base_url()))
+        if account.reports():
+            self.run_step(partial(self.ping, Finance(account), "Reports to OBH", account.base_url()))
+        else:
+            self.line("Reports to OBH", "off")
+
+    def check_hosted(self, account: Account) -> None:
+        return_url = account.return_url() or f"https://<your site>{_return_path()}"
+        webhook = "../webhook/" if account.name == accounts.DEFAULT else f"../webhook/{account.name}/"
+        self.line("OBH", account.base_url())
         self.line(
             "Return URL",
-            f"{return_url} (register it with OBH{'' if accounts.get().return_url() else ' as the default'})",
+            f"{return_url} (register it with OBH{'' if account.return_url() else ' as the default'})",
         )
-        self.line("Webhook URL", f"{urljoin(return_url, '../webhook/')} (register it with OBH)")
-        self.line("Webhook secret", "set" if has_secret else "not set, so webhooks are refused")
+        self.line("Webhook URL", f"{urljoin(return_url, webhook)} (register it with OBH)")
+        self.line(
+            "Webhook secret", "set" if account.webhook_secrets() else "not set, so webhooks are refused"
+        )
+        self.ping(Hosted(account), "Service key", "accepted")
 
-    def show_gateways(self) -> None:
-        gateways = services.list_gateways()
-        if not gateways:
-            raise CommandError(
-                f"OBH offers this service no {accounts.get().environment()} gateway. Ask OBH to enable one."
-            )
+        gateways = services.list_gateways(account=account.name)
         for gateway in gateways:
             notes = [
                 gateway.name,
@@ -56,6 +120,51 @@ class Command(BaseCommand):
                 f"from {rials(gateway.min_amount)}" if gateway.min_amount else "",
             ]
             self.line("Gateway", f"{gateway.code}: {', '.join(filter(None, notes))}")
+        if not gateways:
+            self.fail(
+                f"OBH offers this service no {account.environment()} gateway. Ask OBH to enable one.", 1
+            )
+        elif Hosted.default_gateway not in [gateway.code for gateway in gateways]:
+            problem = f"OBH's default gateway, {Hosted.default_gateway}, is not offered, so checkouts fail."
+            self.fail(f"{problem} Pass gateway={gateways[0].code!r} to each of them.", 1)
+
+    def ping(self, provider: Provider, label: str, value: str) -> None:
+        calls.run(calls.ask(provider, provider.ping, calls.Patience.full(provider.account)))
+        self.line(label, f"{value} {self.style.SUCCESS('(it answers)')}")
+
+    def pay(self, options: dict[str, Any]) -> None:
+        trial = Trial(validation.account(options["account"]), options["pay"], self.say)
+        self.say(
+            f"A {trial.account.environment()} payment through {trial.bank.name}. Secrets and card data are removed."
+        )
+        attempt = trial.open(amount=options["amount"], mobile=options["mobile"])
+        if attempt.is_open:
+            self.say(f"Open this link, and pay {rials(attempt.amount)}:\n\n    {attempt.checkout_url}\n")
+            self.say("Waiting. After Ctrl-C, retry-pending finishes the payment.")
+            trial.follow(attempt)
+        if attempt.outcome != Outcome.PAID:
+            reasons = "".join(f" ({reason}: {detail})" for reason, detail in attempt.review_reasons.items())
+            return self.fail(f"The trial ended as {attempt.status}{reasons}, and does not count as paid.", 1)
+        if not trial.can_verify_again(attempt):
+            self.fail(
+                "The bank did not confirm the payment a second time, so a lost answer would go to staff.", 1
+            )
+        self.say(f"Paid, as order {attempt.order_id}. It is in the admin, where it can be refunded.")
+
+    def fail(self, message: str, status: int) -> None:
+        self.failures.append((status, message))
+        self.line("Problem", self.style.ERROR(message))
 
     def line(self, label: str, value: str) -> None:
-        self.stdout.write(f"{label + ':':<16}{value}")
+        self.say(f"{label + ':':<16}{value}")
+
+    def say(self, text: str) -> None:
+        self.stdout.write(text)
+        self.stdout.flush()
+
+
+def _return_path() -> str:
+    try:
+        return reverse("obh:return")
+    except NoReverseMatch:  # A per-host URLconf may include it.
+        return "/<where obh_django.urls is included>/return/"

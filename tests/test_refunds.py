@@ -1,0 +1,183 @@
+"""Promise 7: a refund is stored before it is sent, is never sent twice, and never exceeds what was received."""
+
+from decimal import Decimal
+
+import pytest
+from django.db import transaction
+
+from obh_django import services, signals
+from obh_django.exceptions import InvalidPayment, NeedsReview, ReconciliationError
+from obh_django.providers import BANKS
+from obh_django.services.transactions import write_alias
+from obh_django.signals import payment_refunded
+from tests.helpers import commits, fresh, heard, late, meanwhile, raising, receiving, start
+
+REFUNDING = [code for code, bank in BANKS.items() if bank.can_refund]
+
+
+@pytest.fixture
+def paid(obh, clock):
+    def pay(bank="mellat"):
+        obh.use_bank(bank)
+        return obh.pay(start(amount=100_000, gateway=bank, customer_mobile="09123456789"))
+
+    return pay
+
+
+def refunds(attempt):
+    return list(attempt.refunds.using(write_alias()))
+
+
+def states(attempt):
+    return [(refund.amount, refund.status) for refund in refunds(attempt)]
+
+
+def sent(obh):
+    return sum(call.kind == "refund" for call in obh.calls)
+
+
+@pytest.mark.parametrize("bank", REFUNDING)
+def test_part_and_then_the_rest_go_back_through_the_bank_with_a_signal_each(obh, paid, bank):
+    told = []
+    with receiving(
+        payment_refunded, lambda refund, superseded, **kwargs: told.append((refund.amount, superseded))
+    ):
+        attempt = services.refund_payment(paid(bank), amount="۳۰۰۰۰")
+        assert (attempt.outcome, attempt.refunded_amount, attempt.refunded_at, obh.kept()) == (
+            "paid",
+            30_000,
+            None,
+            70_000,
+        )
+        attempt = services.refund_payment(attempt)
+    assert (attempt.outcome, attempt.refunded_amount, obh.kept()) == ("unpaid", 100_000, 0)
+    assert (states(attempt), told) == (
+        [(30_000, "succeeded"), (70_000, "succeeded")],
+        [(30_000, False), (70_000, False)],
+    )
+    assert attempt.refunded_at == refunds(attempt)[1].completed_at
+
+
+def test_the_same_key_is_the_same_refund_even_on_a_stale_version(obh, paid):
+    attempt = paid()
+    for _ in range(2):
+        assert services.refund_payment(attempt, key="a", version=attempt.version).refunded_amount == 100_000
+    assert (sent(obh), states(attempt)) == (1, [(100_000, "succeeded")])
+
+
+def test_keys_that_differ_in_case_are_two_refunds(obh, paid):
+    attempt = paid()
+    for key in ("a", "A", "a"):
+        services.refund_payment(attempt, amount=10_000, key=key)
+    assert obh.kept() == 80_000
+
+
+@pytest.mark.parametrize("service", [services.refund_payment, services.mark_refunded])
+@pytest.mark.parametrize("amount", [0, -1, Decimal("10.5"), 10.0, "ten", 100_001])
+def test_a_bad_amount_changes_nothing(obh, paid, service, amount):
+    attempt = paid()
+    with pytest.raises(ReconciliationError if amount == 100_001 else InvalidPayment, match=r"rial|amount"):
+        service(attempt, amount=amount)
+    assert (fresh(attempt).version, states(attempt), sent(obh)) == (attempt.version, [], 0)
+
+
+def test_an_unclear_refund_is_never_resent_counts_against_the_limit_and_goes_to_staff(obh, paid, clock):
+    attempt = paid()
+    obh.drop_answer()
+    attempt = services.refund_payment(attempt, amount=60_000, key="k")
+    [refund] = refunds(attempt)
+    assert (refund.status, attempt.outcome, list(attempt.review_reasons)) == (
+        "pending",
+        "paid",
+        ["refund_unclear"],
+    )
+    services.refund_payment(attempt, amount=60_000, key="k")
+    obh.retry_pending()
+    with pytest.raises(ReconciliationError, match="Only 40,000 rials"):
+        services.refund_payment(attempt, amount=60_000)
+    with pytest.raises(ReconciliationError, match="may still act"):
+        services.settle_refund(refund, succeeded=False)
+
+    attempt = services.settle_refund(refund, succeeded=True)
+    assert (attempt.refunded_amount, attempt.needs_review, sent(obh), obh.kept()) == (
+        60_000,
+        False,
+        1,
+        40_000,
+    )
+    with pytest.raises(ReconciliationError, match="no longer pending"):
+        services.settle_refund(refund, succeeded=True)
+
+
+def test_staff_can_call_a_refund_failed_once_it_cannot_be_in_flight(obh, paid, clock):
+    attempt = paid()
+    obh.inject("lost_request")
+    [refund] = refunds(services.refund_payment(attempt))
+    clock.advance(minutes=5)
+    assert not services.settle_refund(refund, succeeded=False).needs_review
+    assert (services.refund_payment(attempt).refunded_amount, obh.kept()) == (100_000, 0)
+
+
+@pytest.mark.parametrize("bank", ["zarinpal", "digipay"])
+@pytest.mark.parametrize(
+    ("fault", "status", "kept"), [("lost_answer", "succeeded", 0), ("lost_request", "failed", 100_000)]
+)
+def test_an_unclear_refund_is_looked_up_where_the_bank_allows(obh, paid, clock, bank, fault, status, kept):
+    attempt = paid(bank)
+    obh.inject(fault, on="refund")
+    services.refund_payment(attempt)
+    assert states(attempt) == [(100_000, "pending" if fault == "lost_request" else "succeeded")]
+    clock.advance(minutes=6)
+    services.retry_pending()
+    assert (states(attempt), obh.kept(), sent(obh), fresh(attempt).needs_review) == (
+        [(100_000, status)],
+        kept,
+        1,
+        False,
+    )
+
+
+def test_a_process_that_dies_while_refunding_leaves_it_to_staff(obh, paid, clock):
+    attempt = paid()
+
+    def die():
+        raise SystemExit
+
+    with meanwhile(BANKS["mellat"], "refund", die), pytest.raises(SystemExit):
+        services.refund_payment(attempt)
+    clock.advance(minutes=3)
+    services.retry_pending()
+    assert (list(fresh(attempt).review_reasons), sent(obh)) == (["refund_unclear"], 1)
+
+
+def test_a_pending_refund_blocks_accepting(obh, paid):
+    with receiving(signals.payment_completed, raising(NeedsReview("No."))):
+        attempt = paid()
+    obh.drop_answer()
+    services.refund_payment(attempt)
+    with pytest.raises(ReconciliationError, match="pending"):
+        services.accept_payment(attempt)
+
+
+@pytest.mark.parametrize("why", ["hosted", "sadad", "refused"])
+def test_what_cannot_be_refunded_names_mark_refunded(obh, paid, why):
+    attempt = obh.pay(start()) if why == "hosted" else paid("sadad" if why == "sadad" else "mellat")
+    obh.inject("revoked_key")
+    for _ in range(2):
+        with pytest.raises(ReconciliationError, match="mark_refunded"):
+            services.refund_payment(attempt, key="k")
+    assert (sent(obh), services.mark_refunded(attempt, amount=20_000).outcome) == (why == "refused", "paid")
+
+
+def test_a_partly_refunded_review_stays_before_staff(obh):
+    attempt = services.mark_refunded(late(obh), amount=10_000)
+    assert (attempt.needs_review, services.accept_payment(attempt).outcome) == (True, "paid")
+    assert heard()[-1] == "completed 1"
+
+
+@commits
+def test_no_refund_is_sent_from_a_transaction(obh, paid):
+    attempt = paid()
+    with transaction.atomic(), pytest.raises(RuntimeError, match="after the commit"):
+        services.refund_payment(attempt)
+    assert sent(obh) == 0

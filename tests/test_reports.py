@@ -1,0 +1,108 @@
+"""What `retry-pending` tells OBH, and the banks that sell on credit."""
+
+from contextlib import nullcontext
+
+import pytest
+from django.db import transaction
+
+from obh_django import services
+from obh_django.exceptions import NeedsReview
+from obh_django.providers import BANKS
+from obh_django.services.transactions import write_alias
+from obh_django.signals import payment_completed
+from tests.helpers import commits, fresh, prepare, raising, receiving, start
+
+
+@pytest.fixture(autouse=True)
+def _direct(obh, clock):
+    obh.use_bank(*BANKS)
+
+
+def reported(obh):
+    obh.retry_pending()
+    return {report["orderId"]: report["status"] for report in obh.server.reports.values()}
+
+
+def test_each_attempt_that_had_a_session_is_reported_once_by_the_worker_alone(obh, settings):
+    settings.OBH_ORDER_PREFIX = "s-"
+    for bank in BANKS:
+        obh.pay(start(bank, gateway=bank, customer_mobile="09123456789"))
+    obh.fail(start("cancelled", gateway="mellat"))
+    services.close_attempt(start("closed"))
+    services.close_attempt(prepare("never-opened"))
+    start("open")
+    assert not [call for call in obh.calls if call.provider == "obh"]
+
+    expected = {f"s-{bank}": "completed" for bank in BANKS} | {
+        "s-cancelled": "cancelled",
+        "s-closed": "expired",
+    }
+    assert reported(obh) == reported(obh) == expected
+    assert sum(call.kind == "report" for call in obh.calls) == 6
+
+
+@pytest.mark.parametrize(
+    ("decide", "status"), [(services.accept_payment, "completed"), (services.refund_payment, "cancelled")]
+)
+def test_money_is_reported_only_once_the_shop_has_taken_or_returned_it(obh, decide, status):
+    with receiving(payment_completed, raising(NeedsReview("Sold out."))):
+        attempt = obh.pay(start())
+    assert reported(obh) == {}
+    decide(attempt)
+    assert reported(obh) == {"1": status}
+
+
+def test_a_refund_after_fulfilment_changes_no_report(obh):
+    services.refund_payment(obh.pay(start()))
+    assert reported(obh) == {"1": "completed"}
+
+
+def test_a_report_is_retried_with_back_off_and_holds_up_no_payment(obh, clock):
+    obh.inject("lost_answer", times=None, provider="obh")
+    assert obh.pay(start()).outcome == "paid"
+    assert [services.retry_pending().unanswered for _ in range(2)] == [1, 0]
+    clock.advance(minutes=61)
+    assert "report to OBH" in " ".join(services.health().problems)
+    obh.come_up()
+    assert (services.retry_pending().reported, services.health().ok) == (1, True)
+
+
+def test_a_report_that_obh_refuses_is_shown_to_staff_and_not_resent(obh):
+    attempt = obh.pay(start("x" * 161))
+    assert reported(obh) == reported(obh) == {}
+    assert (fresh(attempt).outcome, list(fresh(attempt).review_reasons)) == ("paid", ["report_refused"])
+    assert sum(call.kind == "report" for call in obh.calls) == 1
+
+
+@pytest.mark.parametrize(("name", "value"), [("OBH_REPORTS", False), ("OBH_SERVICE_KEY", "")])
+def test_nothing_is_reported_once_reports_are_off(obh, settings, name, value):
+    obh.pay(start("before"))
+    setattr(settings, name, value)
+    obh.pay(start("after"))
+    assert (obh.retry_pending().exit_status, obh.server.reports) == (0, {})
+
+
+@commits
+@pytest.mark.parametrize("trouble", [None, "outage", "transaction"])
+def test_digipay_hears_of_the_delivery_of_a_credit_purchase(obh, trouble):
+    attempt = start(gateway="digipay", customer_mobile="09123456789")
+    tab = obh.open_tab(attempt)
+    obh.banks["digipay"].finish(tab.token, type=13)
+    tab.pay().come_back()
+    details = obh.banks["digipay"].payments[tab.token].details
+    if trouble == "outage":
+        obh.go_down()
+    with transaction.atomic(using=write_alias()) if trouble == "transaction" else nullcontext():
+        services.confirm_delivery(attempt)
+    assert bool(details.get("delivered")) == (trouble is None)
+    obh.come_up()
+    obh.retry_pending()
+    assert details["delivered"]
+    assert obh.server.reports[attempt.reference]["installment"]["purchaseType"] == "BNPL"
+
+
+def test_confirming_a_delivery_elsewhere_does_nothing(obh):
+    for bank in ("mellat", "digipay"):
+        services.confirm_delivery(obh.pay(start(bank, gateway=bank, customer_mobile="09123456789")))
+    obh.retry_pending()
+    assert "deliver" not in [call.kind for call in obh.calls]
