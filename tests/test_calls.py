@@ -189,3 +189,20 @@ def test_no_secret_or_mobile_reaches_the_debug_page_or_the_log(obh, api, setting
     assert SECRET not in page + caplog.text
     assert "09123456789" not in caplog.text
     assert "\nFORGED" not in caplog.text
+
+
+def test_the_bank_proxy_carries_calls_to_banks_and_no_others(obh, api, settings):
+    settings.OBH_BANK_PROXY = "http://127.0.0.1:1"
+    api.post(URL, json={"data": PAYMENT})
+    create()
+    settings.OBH_ZARINPAL_MERCHANT_ID = obh.banks["zarinpal"].settings()["ZARINPAL_MERCHANT_ID"]
+    settings.OBH_ZARINPAL_URL, settings.OBH_RETURN_URL = (
+        "https://bank.invalid",
+        "https://a.example/obh/return/",
+    )
+    api.post(
+        "https://bank.invalid/pg/v4/payment/request.json", json={"data": {"code": 100, "authority": "A1"}}
+    )
+    start("2")
+    proxies = [call.request.req_kwargs["proxies"].get("https") for call in api.calls]
+    assert [proxy == "http://127.0.0.1:1" for proxy in proxies] == [False, True]

@@ -34,6 +34,11 @@ class Kind(Enum):
     REPORT = auto()
     #: Its last delivery killed the process, and the next may too.
     FATAL_SIGNAL = auto()
+    #: Not a row, but a call to a provider that is down.
+    PROBE = auto()
+
+
+ROWS = [kind for kind in Kind if kind is not Kind.PROBE]
 
 
 def due(kind: Kind, now: datetime, order: Order | None = None) -> QuerySet[Any]:
@@ -81,7 +86,7 @@ def _usual_window() -> timedelta:
 def plan(order: Order | None = None) -> Iterator[tuple[str, str]]:
     """Yield the key of each attempt that a pass would work on now, and what it would do."""
     now = timezone.now()
-    for kind in Kind:
+    for kind in ROWS:
         for row in due(kind, now, order).iterator():
             attempt = row if isinstance(row, PaymentAttempt) else row.attempt
             yield attempt.idempotency_key, _describe(kind, row, now)

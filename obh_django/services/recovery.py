@@ -17,7 +17,7 @@ from obh_django.exceptions import OutcomeUnknown, Trouble
 from obh_django.logs import log
 from obh_django.models import HistoryEntry, Origin, PaymentAttempt, Route, Status, schedule
 from obh_django.services import calls, credit, delivery, monitoring, refunds, reports, settling
-from obh_django.services.backlog import Kind
+from obh_django.services.backlog import ROWS, Kind
 from obh_django.services.calls import NO_ANSWER, Call, Patience, Work
 from obh_django.services.lines import Line, line_up
 from obh_django.services.outages import InOutage
@@ -51,8 +51,8 @@ def retry_pending(
     refuse_in_any_transaction("retry_pending")
     run = _Pass(workers, limit, order, stop or threading.Event(), progress or (lambda tally: None))
     try:
-        run.work_through([kind for kind in Kind if kind is not Kind.FATAL_SIGNAL], with_probes=order is None)
-        run.work_through([Kind.FATAL_SIGNAL], with_probes=False)
+        run.work_through(ROWS[:-1], is_routine=order is None)
+        run.work_through(ROWS[-1:], is_routine=False)
     finally:
         for pool in run.pools.values():
             pool.shutdown(cancel_futures=True)
@@ -102,20 +102,17 @@ class _Pass:
         self.calls: dict[Future[object], _Job] = {}
         self.probing: set[tuple[str, str]] = set()
 
-    def work_through(self, kinds: list[Kind], *, with_probes: bool) -> None:
-        if with_probes:
-            self._probe()
-        first = [line for kind in kinds for line in line_up(kind, self.started_at, self.order)]
+    def work_through(self, kinds: list[Kind], *, is_routine: bool) -> None:
+        """The pass ends with the work that was due at its start. Whatever has joined since waits for the next."""
+        first = self._probe() if is_routine else []
+        first += [line for kind in kinds for line in line_up(kind, self.started_at, self.order)]
         lines, topped_up = list(first), time.monotonic()
-        while self.calls or not all(line.is_done for line in lines):
-            started = [self._serve(line) for line in lines]
+        while (is_going := not all(line.is_done for line in first)) or self.calls:
+            if is_going and is_routine and time.monotonic() > topped_up + TOP_UP_SECONDS:
+                lines, topped_up = self._topped_up(lines), time.monotonic()
+            started = [self._serve(line) for line in lines if is_going]
             for call in wait(self.calls, 0 if any(started) else TOP_UP_SECONDS, FIRST_COMPLETED).done:
                 self._resume(call)
-            is_long = time.monotonic() > topped_up + TOP_UP_SECONDS and not all(
-                line.is_done for line in first
-            )
-            if is_long and with_probes:
-                lines, topped_up = self._topped_up(lines), time.monotonic()
 
     def _topped_up(self, lines: list[Line]) -> list[Line]:
         """Only a line that has run dry gets more, so the lines behind it have their turn."""
@@ -126,14 +123,15 @@ class _Pass:
                 kept.setdefault((kind, line.account, line.provider), line)
         return sorted(kept.values(), key=lambda line: line.kind.value)
 
-    def _probe(self) -> None:
-        """Find out which providers are back. Their lines wait for the answer."""
+    def _probe(self) -> list[Line]:
+        """Find out which providers are back. Their other lines wait for the answer."""
+        lines = []
         for provider in monitoring.providers_to_probe():
-            line = Line(Kind.READ, provider.account.name, provider.code, iter(()))
-            self.probing.add((line.account, line.provider))
-            self._start(
-                _Job(line, calls.ask(provider, provider.ping, self._patience()), Origin(route=Route.RETRY))
-            )
+            lines.append(Line(Kind.PROBE, provider.account.name, provider.code, iter(()), is_empty=True))
+            self.probing.add((provider.account.name, provider.code))
+            ping = calls.ask(provider, provider.ping, self._patience())
+            self._start(_Job(lines[-1], ping, Origin(route=Route.RETRY)))
+        return lines
 
     def _serve(self, line: Line) -> bool:
         """Start as many of the line's rows as there is room for. Return whether it had any."""
@@ -194,7 +192,7 @@ class _Pass:
             job.work.close()
             self._put_back(job)
             return self._finish(job)
-        if job.row is not None and not isinstance(result, Exception) and job.line.kind in _COUNTED:
+        if not isinstance(result, Exception) and job.line.kind in _COUNTED:
             counter = _COUNTED[job.line.kind]
             setattr(self.tally, counter, getattr(self.tally, counter) + 1)
         self._step(job, result)

@@ -84,7 +84,7 @@ class Trial:
     def _show_call(self, request: requests.Request, response: Response | str) -> None:
         hidden = [secret.value for secret in self.bank.secrets()]
         body = request.data if isinstance(request.data, bytes | str) else ""  # A form is a login.
-        self.say(f"> {request.method} {request.url} {transcript.of_body(body, hidden)}")
+        self.say(f"> {request.method} {request.url!s} {transcript.of_body(body, hidden)}")
         if isinstance(response, str):
             self.say(f"< no answer: {response}")
         else:
