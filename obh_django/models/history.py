@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from django.db import models
 from django.utils import timezone
@@ -25,6 +25,18 @@ class Origin:
     actor: str = ""
     note: str = ""
     events: list[HistoryEntry] = field(default_factory=list)
+
+
+class Offer(NamedTuple):
+    """A payment that only a webhook vouches for. It is kept as an OFFERED entry's `detail`, a field a line."""
+
+    reference: str
+    trace_number: str = ""
+    reference_number: str = ""
+    masked_card_number: str = ""
+
+    def __str__(self) -> str:
+        return "\n".join(self).rstrip()
 
 
 class HistoryEntry(Row):
@@ -63,6 +75,10 @@ class HistoryEntry(Row):
 
     def __str__(self) -> str:
         return f"{self.get_action_display()}: {self.get_status_display()}"
+
+    @property
+    def offer(self) -> Offer | None:
+        return Offer(*self.detail.split("\n")) if self.action == Action.OFFERED else None
 
     @classmethod
     def about(

@@ -136,10 +136,14 @@ class Hosted(OBHProvider):
         if not event["type"].startswith("payment."):
             return None
         data = as_object(event.get("data"))
+        receipt = as_object(data.get("receipt"))
         return Notice(
             reference=_reference(data),
             external_order_id=_external_order_id(data),
             completed=event["type"] == "payment.completed",
+            trace_number=field_text(receipt.get("traceNumber")),
+            reference_number=field_text(receipt.get("referenceNumber")),
+            masked_card_number=field_text(receipt.get("maskedCardNumber")),
         )
 
     def _parse(self, response: Response, parse: Callable[[object], T]) -> T:

@@ -72,6 +72,9 @@ class Notice:
     reference: str
     external_order_id: str | None
     completed: bool
+    trace_number: str = ""
+    reference_number: str = ""
+    masked_card_number: str = ""
 
 
 # Payments through a bank

@@ -1,6 +1,6 @@
 from functools import partial
 
-from obh_django.models import Action, Origin, PaymentAttempt, Route, Status
+from obh_django.models import Action, HistoryEntry, Origin, PaymentAttempt, Route, Status
 from obh_django.providers import Hosted
 from obh_django.validation import Order
 
@@ -22,3 +22,6 @@ def _erase(attempt: PaymentAttempt) -> None:
     body = Hosted.without_personal_data(bytes(attempt.request_body))
     attempt.write(customer_mobile="", metadata={}, request_body=body, **_NO_CARD)
     attempt.read_sessions().update(**_NO_CARD)
+    for entry in HistoryEntry.current().filter(attempt=attempt):
+        if entry.offer:
+            entry.write(detail=str(entry.offer._replace(masked_card_number="")))

@@ -9,6 +9,7 @@ from django.utils import timezone
 from obh_django.accounts import Account
 from obh_django.logs import log
 from obh_django.models import Action, HistoryEntry, Origin, PaymentAttempt, Route, Status, schedule
+from obh_django.models.history import Offer
 from obh_django.providers import Hosted
 from obh_django.providers.values import Conflict, Declined, Notice
 from obh_django.services import settling
@@ -27,7 +28,7 @@ def handle(notice: Notice, account: Account) -> None:
 
     with delivering(Route.WEBHOOK) as origin, suppress(*NO_ANSWER):
         if notice.completed:
-            attempt.retry_if_raced(partial(_offer, attempt, notice.reference, origin))
+            attempt.retry_if_raced(partial(_offer, attempt, notice, origin))
         if attempt.status == Status.STARTED or (
             attempt.can_be_synced and attempt.reference == notice.reference
         ):
@@ -58,8 +59,9 @@ def _match(notice: Notice, account: Account) -> PaymentAttempt | None:
     return next((each for each in alike if each.external_order_id == notice.external_order_id), None)
 
 
-def _offer(attempt: PaymentAttempt, reference: str, origin: Origin) -> None:
+def _offer(attempt: PaymentAttempt, notice: Notice, origin: Origin) -> None:
     """Remember money that is not the attempt's. It needs review unless a resend proves that it is."""
-    offers = HistoryEntry.current().filter(attempt=attempt, action=Action.OFFERED, detail=reference)
-    if attempt.reference != reference and not offers.exists():
-        attempt.change(origin, Action.OFFERED, detail=reference, offered_reference=reference)
+    offer = Offer(notice.reference, notice.trace_number, notice.reference_number, notice.masked_card_number)
+    earlier = (entry.offer for entry in HistoryEntry.current().filter(attempt=attempt, action=Action.OFFERED))
+    if attempt.reference != offer.reference and all(e.reference != offer.reference for e in earlier if e):
+        attempt.change(origin, Action.OFFERED, detail=str(offer), offered_reference=offer.reference)
