@@ -19,6 +19,8 @@ from obh_django.services.outages import InOutage
 
 
 def why_not_link(attempt: PaymentAttempt) -> str | None:
+    if attempt.is_direct:
+        return _("Only a payment through hosted OBH can be linked.")
     if attempt.status not in (Status.CONFLICT, Status.ABANDONED) or attempt.reference:
         return _("Only a conflict or an abandoned attempt, without a reference, can be linked.")
     return None
