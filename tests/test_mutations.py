@@ -1,4 +1,8 @@
-"""Shows that the model-based test can fail: each guard is removed in turn, and the test must notice."""
+"""Shows that the models can fail: each guard is removed in turn, and a story must notice.
+
+A guard that another backs up is removed together with it. Each names the seed of a story that notices, which keeps
+the run short. Once that story no longer does, others are tried, and the output (`-rP`) gives the new seed.
+"""
 
 import os
 import shutil
@@ -11,42 +15,137 @@ from tests.helpers import ROOT
 
 pytestmark = pytest.mark.mutation
 
-GUARDS = {
-    "compare-and-set": ("models/attempt.py", "AND version = %s", "AND version >= %s"),
+CAPTURE, REFUNDS = "services/capture.py", "services/refunds.py"
+COMPARE_AND_SET = ("models/attempt.py", "pk=self.pk, version=self.version)", "pk=self.pk)")
+CLAIM_IS_OPEN = ("migrations/0002_banks.py", '("claimed_at", None)', '("id__gt", 0)')
+VERIFY = "return (yield from calls.send(partial(bank.take, session.purchase(), until)))"
+COUNT = '.update(open_verifies=F("open_verifies") + 1)'
+MAY_CLAIM = "if not attempt.is_open or attempt.claimed_at:\n            return\n        waiting"
+
+#: A seed, and then each edit as (file, what is there, what takes its place).
+HOSTED = {
+    "compare-and-set": (0, COMPARE_AND_SET),
     "one paying attempt": (
-        "migrations/0001_initial.py",
-        '("order_id", "pays_order")',
-        '("id", "pays_order")',
+        0,
+        ("migrations/0001_initial.py", '("order_id", "pays_order")', '("id", "pays_order")'),
     ),
-    "stored signals are retried": ("services/recovery.py", "self._deliver([entry])", "pass"),
-    "the delivered mark": ("services/delivery.py", " AND COALESCE(deliver_at, NULL) IS NOT NULL", ""),
+    "stored signals are retried": (0, ("services/recovery.py", "self._deliver([row])", "pass")),
+    "the delivered mark": (0, ("services/delivery.py", ", due__isnull=False)", ")")),
     "the stored bytes are resent": (
-        "services/sync.py",
-        "bytes(attempt.request_body)",
-        'bytes(attempt.request_body) + b" "',
+        0,
+        ("services/hosted.py", "bytes(attempt.request_body)", 'bytes(attempt.request_body) + b" "'),
     ),
-    "answers must match": ("services/sync.py", "mismatch = _mismatch(attempt, payment)", 'mismatch = ""'),
-    "late money is reviewed": ("services/sync.py", 'flag[Reason.LATE] = ""', "pass"),
-    "abandoned attempts are watched": ("models/attempt.py", "timezone.now() + schedule.WATCH", "None"),
-    "a held order is not payable": ("services/checkout.py", "if attempt.holds_order:", "if False:"),
-    "a stale attempt is not payable": ("models/attempt.py", "return in_window and", "return True and"),
+    "answers must match": (0, ("services/hosted.py", "= _mismatch(attempt, payment)", '= ""')),
+    "late money is reviewed": (0, ("services/hosted.py", 'doubts[Reason.LATE] = ""', "pass")),
+    "abandoned attempts are watched": (0, ("models/rules.py", "now + schedule.FIRST_WATCH,", "None,")),
+    "a held order is not payable": (0, ("services/orders.py", "if attempt.holds_order:", "if False:")),
+    "a stale attempt is not payable": (0, ("models/attempt.py", "return in_window and", "return True and")),
 }
+BANKS = {
+    "compare-and-set": (0, COMPARE_AND_SET),
+    "only an open attempt is claimed": (
+        0,
+        (CAPTURE, MAY_CLAIM, MAY_CLAIM.replace("not attempt.is_open or ", "")),
+        ("services/callbacks.py", "WAITING if attempt.is_open", "WAITING if True"),
+        CLAIM_IS_OPEN,
+    ),
+    "a paid or held order is not claimed": (
+        0,
+        (CAPTURE, "orders.blocker(orders.siblings(attempt))", "False"),
+    ),
+    "one claim": (0, (CAPTURE, MAY_CLAIM, MAY_CLAIM.replace(" or attempt.claimed_at", ""))),
+    "only a claimed session is verified": (0, (CAPTURE, "pk=session.pk, **same", "pk=session.pk")),
+    "a verify is counted before it is sent": (
+        0,
+        (CAPTURE, COUNT, ".exists()"),
+        (CAPTURE, VERIFY, f"try: {VERIFY}\n    finally: still_claimed.filter(pk=session.pk){COUNT}"),
+    ),
+    "a no after an unanswered verify keeps the claim": (0, (CAPTURE, "row.filter(open_verifies=0)", "row")),
+    "a claimed attempt is not replaced": (
+        0,
+        ("services/checkout.py", "(latest and _being_paid(latest))", "None"),
+        CLAIM_IS_OPEN,
+    ),
+    "a young claim is not closed": (
+        0,
+        ("services/reconciliation.py", "attempt.claimed_at + schedule.UNCLEAR_LIMIT", "attempt.claimed_at"),
+    ),
+    "an unclear claim reaches staff": (0, (CAPTURE, "if is_overdue and", "if False and")),
+    "money taken after its claim ended is reviewed": (0, (CAPTURE, 'doubts[Reason.LATE] = ""', "pass")),
+    "only the newest session fails an attempt": (
+        0,
+        (CAPTURE, "shown[-1].state in UNPAID or", "states & {*UNPAID} or"),
+    ),
+    "a receipt pays once": (0, (CAPTURE, "None if is_replay else taken.receipt", "None")),
+    "the amount must match": (0, (CAPTURE, "amount=(session.attempt.amount, amount), ", "")),
+    "the order number must match": (0, (CAPTURE, ", order_number=(ours, theirs)", "")),
+    "Mellat's payments are settled": (
+        0,
+        ("providers/mellat.py", 'self._call("bpSettleRequest", sale, until)[0]', '"0"'),
+    ),
+    "an attempt keeps its account": (
+        0,
+        ("models/attempt.py", "accounts.get(self.account)", 'accounts.get("default")'),
+    ),
+    "a key makes one refund": (0, (REFUNDS, "digest = _digest(key)", "digest = None")),
+    "pending refunds count against the limit": (
+        0,
+        (REFUNDS, "- sum(each.amount for each in pending(attempt))", ""),
+    ),
+    "a refund is never resent": (0, (REFUNDS, "tries=1)", "tries=2)")),
+    "a refund ends once": (0, (REFUNDS, "refund.reload_own_columns()", "pass")),
+    "a refund in flight is not called failed": (
+        0,
+        (REFUNDS, "not succeeded and refund.may_be_in_flight", "False"),
+    ),
+    "a refund outlives its process": (
+        0,
+        (REFUNDS, "refund.check_at = timezone.now() + schedule.LEASE", "pass"),
+    ),
+    "money that is being refunded is not accepted": (
+        0,
+        ("services/reconciliation.py", "if refunds.pending(attempt).exists():", "if False:"),
+    ),
+    "an ended attempt is reported": (0, ("models/attempt.py", "Report.file(self, report_status)", "pass")),
+    "a report is sent once": (0, ("services/reports.py", "check_at=None, sent_at=", "sent_at=")),
+}
+GUARDS = {"hosted": HOSTED, "banks": BANKS}
 
 
-@pytest.mark.parametrize("guard", GUARDS)
-def test_the_model_notices_a_missing_guard(guard, tmp_path):
+def run_model(model, edits, folder, **env):
     for name in ("obh_django", "tests"):
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, folder / name)
     for name in ("pyproject.toml", "conftest.py"):
-        shutil.copy(ROOT / name, tmp_path)
-    file, present, removed = GUARDS[guard]
-    source = tmp_path / "obh_django" / file
-    assert source.read_text().count(present) == 1
-    source.write_text(source.read_text().replace(present, removed))
-
-    env = os.environ | {"MODEL_MUTANT": guard, "MODEL_EXAMPLES": "600"}
-    command = [sys.executable, "-m", "pytest", "tests/test_model.py", "--tb=line", "--show-capture=no"]
-    run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        shutil.copy(ROOT / name, folder)
+    for file, present, removed in edits:
+        source = folder / "obh_django" / file
+        assert source.read_text().count(present) == 1, f"{file} no longer has {present!r}, once."
+        source.write_text(source.read_text().replace(present, removed))
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "tests/test_model.py",
+        "-k",
+        model,
+        "-qs",
+        "--tb=no",
+        "--assert=plain",
+    ]
+    env = os.environ | env | {"MODEL_MUTANT": "1", "PYTHONPATH": str(folder)}
+    run = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     print(run.stdout)
-    assert "1 failed" in run.stdout
-    assert "AssertionError" in run.stdout
+    return run.stdout
+
+
+@pytest.mark.parametrize("model", GUARDS)
+def test_with_every_guard_in_place_the_same_stories_pass(model, tmp_path):
+    seeds = ",".join({str(seed) for seed, *edits in GUARDS[model].values()})
+    assert "1 passed" in run_model(model, [], tmp_path, MODEL_SEED=seeds)
+
+
+@pytest.mark.parametrize(("model", "guard"), [(model, guard) for model in GUARDS for guard in GUARDS[model]])
+def test_the_model_notices_a_missing_guard(model, guard, tmp_path):
+    seed, *edits = GUARDS[model][guard]
+    output = run_model(model, edits, tmp_path, MODEL_SEED=str(seed), MODEL_EXAMPLES="100")
+    assert "fails: AssertionError" in output

@@ -1,0 +1,109 @@
+"""Slow and dying processes. Each is a thread with its own connection, and only one of them runs at a time."""
+
+import threading
+from concurrent.futures import Executor, Future
+from contextlib import ExitStack
+from itertools import count
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from django.db import connections
+
+from obh_django.providers import http
+
+
+class Stop(NamedTuple):
+    #: Before a "call" is sent, before its "answer" is heard, or before a "write" to the database.
+    point: str
+    #: How many such points it passes first.
+    skip: int = 0
+    dies: bool = False
+
+
+class _Killed(BaseException):
+    pass
+
+
+class Process(threading.Thread):
+    def __init__(self, action):
+        super().__init__(daemon=True)
+        self.action, self.stop, self.is_dead, self.has_ended = action, None, False, False
+        self.orders, self.news = SimpleQueue(), SimpleQueue()
+        self.start()
+
+    def go(self, stop=None):
+        """Let it run until `stop`, or to its end."""
+        self.orders.put(stop)
+        if error := self.news.get(timeout=60):
+            raise error
+
+    def kill(self):
+        self.is_dead = True
+        self.go()
+
+    def run(self):
+        self.stop, failure = self.orders.get(), None
+        try:
+            with ExitStack() as stack:
+                for connection in connections.all():
+                    stack.enter_context(connection.execute_wrapper(self._execute))
+                self.action()
+        except _Killed:
+            pass
+        except Exception as error:
+            failure = error
+        connections.close_all()
+        self.has_ended = True
+        self.news.put(failure)
+
+    def reach(self, point):
+        stop = self.stop
+        if stop and stop.point == point and not self.is_dead:
+            # It may die in a transaction. To wait in one would only block the others, as the races show.
+            if not stop.dies and any(each.in_atomic_block for each in connections.all()):
+                return
+            self.stop = stop._replace(skip=stop.skip - 1)
+            if stop.skip == 0 and stop.dies:
+                self.is_dead = True
+            elif stop.skip == 0:
+                self.news.put(None)
+                self.stop = self.orders.get()
+        if self.is_dead:  # At every later point too, so that no `finally` can tidy up.
+            raise _Killed
+
+    def _execute(self, execute, sql, *args):
+        self.reach("read" if sql.startswith("SELECT") else "write")
+        return execute(sql, *args)
+
+
+def exchange(*args, real=http.exchange, **kwargs):
+    """Stands in for `http.exchange`."""
+    reach = getattr(threading.current_thread(), "reach", lambda point: None)
+    reach("call")
+    try:
+        return real(*args, **kwargs)
+    finally:
+        reach("answer")
+
+
+class OwnThread(Executor):
+    """Has `retry-pending` make its calls itself, so that it can stop at them and a story repeats."""
+
+    def __init__(self, workers):
+        pass
+
+    def submit(self, call, *args):
+        future = _InOrder()
+        future.set_result(call(*args))
+        return future
+
+
+class _InOrder(Future):
+    serials = count()
+
+    def __init__(self):
+        super().__init__()
+        self.serial = next(self.serials)
+
+    def __hash__(self):
+        return self.serial
