@@ -73,20 +73,20 @@ class CheckoutInProgress(CheckoutError):
 class PaymentConflict(CheckoutError):
     """The order is held until staff settle `attempt`."""
 
-    user_message = _("Our staff need to check a payment for this order. Please do not pay again.")
+    user_message = _("Our staff must check this order first. If you have already paid, do not pay again.")
 
 
 class OutcomeUnknown(CheckoutError):
     """The provider gave no usable answer in time. The attempt keeps its status."""
 
     retryable = True
-    user_message = _("We are still checking your payment. Please do not pay again.")
+    user_message = _("We have no answer from the bank yet. If you have already paid, do not pay again.")
 
 
 class PaymentRejected(CheckoutError):
     """The provider refused the request as invalid, or the payment had already failed."""
 
-    user_message = _("The payment could not be started, and nothing was charged.")
+    user_message = _("This payment could not be started, and nothing was charged for it.")
 
 
 class ServiceRefused(CheckoutError):

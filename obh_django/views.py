@@ -1,22 +1,28 @@
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial, wraps
+from typing import TypeVar, cast
 from uuid import UUID
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured, SuspiciousOperation
 from django.db import transaction
-from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.views.decorators.cache import never_cache
+from django.http import HttpRequest, HttpResponse, JsonResponse, UnreadablePostError
+from django.http.multipartparser import MultiPartParserError
+from django.shortcuts import redirect
+from django.utils.cache import add_never_cache_headers
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from obh_django import accounts, pages, references
+from obh_django import accounts, interruptions, pages, references
 from obh_django.logs import log
 from obh_django.models import BankSession, PaymentAttempt, SessionState
 from obh_django.providers import Hosted
 from obh_django.services import visits, webhooks
 from obh_django.services.callbacks import BadCallback
+from obh_django.services.visits import Visit
 
 View = TypeVar("View", bound=Callable[..., HttpResponse])
 
@@ -31,10 +37,18 @@ def never_atomic(view: View) -> View:
 
 def public(view: View) -> View:
     """Customers come back from the bank without cookies, and OBH has none."""
-    view = never_atomic(csrf_exempt(never_cache(view)))
+
+    @wraps(view)
+    def wrapper(request: HttpRequest, *args: object, **kwargs: object) -> HttpResponse:
+        request.encoding = "utf-8"  # A request can name a charset, such as "hex", that decodes no text.
+        response = view(request, *args, **kwargs)
+        if "Cache-Control" not in response:
+            add_never_cache_headers(response)
+        return response
+
     # What login_not_required sets. Importing it would need django.contrib.auth.
-    view.login_required = False  # type: ignore[attr-defined]
-    return view
+    wrapper.login_required = False  # type: ignore[attr-defined]
+    return cast(View, never_atomic(csrf_exempt(wrapper)))
 
 
 @public
@@ -43,7 +57,23 @@ def pay(request: HttpRequest, public_id: UUID) -> HttpResponse:
     attempt = PaymentAttempt.current().filter(public_id=public_id).first()
     if attempt is None:
         return pages.not_found(request)
-    return pages.show(request, visits.pay(attempt))
+    if request.method == "HEAD":  # A link's preview must not use up a bank's page.
+        return pages.show(request, visits.as_stored(attempt))
+    return pages.show(request, _or_as_stored(partial(visits.pay, attempt), attempt))
+
+
+@public
+def damaged_link(request: HttpRequest) -> HttpResponse:
+    """Messengers cut links short, and add to their ends."""
+    whole_id = re.search(r"/pay/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", request.path.lower())
+    return redirect("obh:pay", whole_id[1]) if whole_id else pages.not_found(request)
+
+
+@public
+@require_safe
+def interrupted(request: HttpRequest) -> HttpResponse:
+    interruption = interruptions.from_cookie(request)
+    return interruption.show(request) if interruption else pages.not_found(request)
 
 
 @public
@@ -57,29 +87,44 @@ def customer_return(request: HttpRequest) -> HttpResponse:
     with suppress(ValueError):
         session = attempt.read_sessions().filter(public_id=UUID(request.GET.get("session", ""))).first()
     may_have_paid = request.GET.get("status") in ("pending", "completed")
-    return pages.after_the_bank(
-        request, visits.come_back(attempt, may_have_paid=may_have_paid, session=session)
-    )
+    come_back = partial(visits.come_back, attempt, may_have_paid=may_have_paid, session=session)
+    visit = _or_as_stored(come_back, attempt, session)
+    destination = pages.destination(visit)
+    return pages.ShopRedirect(destination) if destination else pages.show(request, visit)
 
 
 @public
 @require_http_methods(["GET", "POST"])
 def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
-    length = request.META.get("CONTENT_LENGTH") or "0"
-    is_small = length.isdecimal() and len(length) < 9 and int(length) <= MAX_CALLBACK_BYTES
-    if not is_small or len(request.META.get("QUERY_STRING", "")) > MAX_CALLBACK_BYTES:
-        return pages.not_found(request, status=413)
     opened = BankSession.current().exclude(state=SessionState.UNOPENED)
     session = opened.select_related("attempt").filter(public_id=public_id).first()
+    if not _is_small(request):
+        return pages.bad_callback(request, session, status=413)
     if session is None:
-        return pages.not_found(request)
-    fields = {name.lower(): value for name, value in (request.GET.dict() | request.POST.dict()).items()}
+        return pages.bad_callback(request, None, status=404)
     try:
-        visit = visits.call_back(session, fields)
+        visit = _or_as_stored(partial(visits.call_back, session, _fields(request)), session.attempt, session)
     except BadCallback as problem:
         log(logging.WARNING, f"Refused a callback: {problem}", session.attempt)
-        return pages.not_found(request, status=400)
-    return pages.after_the_bank(request, visit)
+        return pages.bad_callback(request, session, status=400)
+    # Never a page: a reload would repeat the callback, and one drawn without cookies could log the customer out.
+    return pages.ShopRedirect(pages.destination(visit) or pages.check_url(visit))
+
+
+def _is_small(request: HttpRequest) -> bool:
+    length = request.META.get("CONTENT_LENGTH") or "0"
+    if not re.fullmatch("[0-9]{1,8}", length):
+        return False
+    return max(int(length), len(request.META.get("QUERY_STRING", ""))) <= MAX_CALLBACK_BYTES
+
+
+def _fields(request: HttpRequest) -> dict[str, str]:
+    try:
+        # Under ASGI, Django would read a body of no stated length to its end.
+        posted = request.POST.dict() if request.META.get("CONTENT_LENGTH") else {}
+        return {name.lower(): str(value) for name, value in (request.GET.dict() | posted).items()}
+    except (MultiPartParserError, SuspiciousOperation, UnreadablePostError):
+        raise BadCallback("The callback is not a readable form.") from None
 
 
 @public
@@ -88,8 +133,22 @@ def status(request: HttpRequest, public_id: UUID) -> HttpResponse:
     attempt = PaymentAttempt.current().filter(public_id=public_id).first()
     if attempt is None:
         return JsonResponse({"error": "There is no such payment."}, status=404)
-    visits.poll(attempt)
+    try:
+        visits.poll(attempt)
+    except ImproperlyConfigured as error:
+        log(logging.ERROR, str(error), attempt)
     return JsonResponse({"status": attempt.status, "outcome": attempt.outcome})
+
+
+def _or_as_stored(
+    visit: Callable[[], Visit], attempt: PaymentAttempt, session: BankSession | None = None
+) -> Visit:
+    """A bad setting is for the shop to mend. Its customer is still told what is known."""
+    try:
+        return visit()
+    except ImproperlyConfigured as error:
+        log(logging.ERROR, str(error), attempt)
+        return visits.as_stored(attempt, session)
 
 
 @public
@@ -98,7 +157,14 @@ def webhook(request: HttpRequest, account: str = accounts.DEFAULT) -> HttpRespon
     body = request.read(Hosted.max_webhook_bytes + 1)
     if len(body) > Hosted.max_webhook_bytes:
         return _refuse_webhook(413, f"the body is over {Hosted.max_webhook_bytes} bytes")
-    obh = Hosted(accounts.get(account[:65]))
+    try:
+        return _hear_webhook(request, body, Hosted(accounts.get(account[:65])))
+    except ImproperlyConfigured as error:
+        log(logging.ERROR, str(error))
+        return JsonResponse({"error": "The shop's settings need mending."}, status=503)
+
+
+def _hear_webhook(request: HttpRequest, body: bytes, obh: Hosted) -> HttpResponse:
     if problem := obh.signature_problem(request.headers, body):
         return _refuse_webhook(403, problem)
     try:

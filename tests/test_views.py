@@ -57,7 +57,7 @@ def test_checkout_shows_a_busy_or_unreadable_order_a_page_that_does_not_redirect
     assert "already in progress" in client.post(f"/pay/{order.pk}/").text
     obh.go_down()
     page = client.post(f"/pay/{order.pk}/", {"replace": ""}).text
-    assert "Still checking" in page
+    assert "Please try again" in page
     assert attempt.get_absolute_url() not in page
 
 
@@ -110,7 +110,7 @@ def test_a_pending_return_is_read_again_soon(obh, clock):
 def test_a_return_during_an_outage_never_says_unpaid(obh):
     attempt = obh.pay(services.close_attempt(start(failure_url="/cart/")), come_back=False)
     obh.go_down()
-    assert "Still checking" in come_back(attempt).text
+    assert "Confirming your payment" in come_back(attempt).text
 
 
 def test_a_failed_return_goes_to_failure_url_under_either_parameter_name(obh, client):

@@ -119,9 +119,17 @@ def instead_of_checkout(error: CheckoutError) -> Visit:
     """For a checkout that found its order paid, held, being paid, or impossible to check."""
     attempt = error.attempt
     assert attempt is not None
+    visit = as_stored(attempt)
+    is_unchecked = visit.situation in (Situation.UNFINISHED, Situation.EXPIRED)
+    return Visit(attempt, Situation.TRY_AGAIN) if is_unchecked else visit
+
+
+def as_stored(attempt: PaymentAttempt, session: BankSession | None = None) -> Visit:
+    """What the database says now. It makes no call, changes nothing, and needs no setting."""
     attempt.reload()
-    visit = _tell(attempt)
-    return Visit(attempt, Situation.TRY_AGAIN) if visit.situation == Situation.UNFINISHED else visit
+    if session:
+        session.reload_own_columns()
+    return _tell(attempt, session)
 
 
 def _round(
@@ -154,11 +162,13 @@ def _after_the_bank(attempt: PaymentAttempt, origin: Origin, session: BankSessio
             list(undelivered().filter(attempt=attempt, failures=0, is_leased=False).select_related("attempt"))
         )
         attempt.reload()
-    if session is None:
-        return _tell(attempt)
-    session.reload_own_columns()
-    return Visit(attempt, situations.of_session(session), session)
+    if session:
+        session.reload_own_columns()
+    return _tell(attempt, session)
 
 
-def _tell(attempt: PaymentAttempt) -> Visit:
-    return Visit(attempt, situations.of_attempt(attempt))
+def _tell(attempt: PaymentAttempt, session: BankSession | None = None) -> Visit:
+    situation = situations.of_session(session) if session else situations.of_attempt(attempt)
+    if situation == Situation.UNFINISHED and sessions.is_used_up(attempt):
+        situation = Situation.EXPIRED
+    return Visit(attempt, situation, session)

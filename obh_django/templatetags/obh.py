@@ -4,6 +4,8 @@ from django import template
 from django.utils.translation import gettext as _
 
 from obh_django import dates
+from obh_django.models import BankSession, PaymentAttempt, SessionState
+from obh_django.providers import BANKS
 
 register = template.Library()
 register.filter("when", dates.display)
@@ -23,6 +25,21 @@ def rials(amount: object) -> str:
 def tomans(amount: object) -> str:
     """1250000, which is in rials, becomes "125,000 tomans"."""
     return _in_unit(amount, "IRT", _("%(amount)s tomans"))
+
+
+@register.filter
+def bank_name(code: str) -> str:
+    """The name of a gateway such as "mellat", in the active language."""
+    if (bank := BANKS.get(code)) is None:
+        return code
+    return bank.persian_name if dates.is_persian() else bank.name
+
+
+@register.filter
+def taken_session(attempt: PaymentAttempt) -> BankSession | None:
+    """Private: the visit to a bank that the attempt's receipt is for."""
+    has_one = attempt.is_direct and attempt.completed_at
+    return attempt.read_sessions().filter(state=SessionState.TAKEN).first() if has_one else None
 
 
 def _in_unit(amount: object, unit: str, label: str) -> str:
