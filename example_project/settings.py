@@ -32,7 +32,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
-    "example_project.demo",  # The fault switch and the seed data. A real shop has neither.
+    "example_project.demo",  # The panel of faults and the seed data. A real shop has neither.
     "example_project.shop",
     "obh_django",
 ]

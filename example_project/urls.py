@@ -1,7 +1,7 @@
 from django.contrib import admin
 from django.urls import include, path
 
-from example_project.demo.views import choose_fault
+from example_project.demo.views import set_scene
 from example_project.shop import views
 
 urlpatterns = [
@@ -13,5 +13,5 @@ urlpatterns = [
     path("obh/", include("obh_django.urls")),
     path("admin/", admin.site.urls),
     path("i18n/", include("django.conf.urls.i18n")),
-    path("demo/fault/", choose_fault, name="choose_fault"),
+    path("demo/<uuid:token>/", set_scene, name="set_scene"),
 ]

@@ -1,17 +1,17 @@
-"""Products, a staff login, and one of each kind of review, made through the app against the stand-in."""
+"""Products, a staff login and some weeks of trade, all made through the shop against the stand-ins."""
 
-from typing import Any
+import random
+from datetime import timedelta
+from itertools import cycle
 
 from django.contrib.auth.models import User
+from django.utils import timezone
 
-from example_project.demo.stand_ins import HOSTED
-from example_project.shop.models import Order, Product
+from example_project.demo import reviews
+from example_project.demo.stage import Stage, staging
+from example_project.shop.admin import send_order
+from example_project.shop.models import Product
 from obh_django import services
-from obh_django.models import PaymentAttempt
-from obh_django.providers import Hosted
-from obh_django.services import webhooks
-from obh_django.services.delivery import FAILURES_BEFORE_REVIEW
-from obh_django.signals import payment_completed
 from obh_django.testing.server import StandIn
 
 USERNAME, PASSWORD = "staff", "staff"
@@ -21,72 +21,50 @@ PRODUCTS = [
     ("Damask rose buds", "غنچهٔ گل محمدی", "#b0486f", 950_000),
     ("Yazd rock candy", "نبات یزد", "#17665b", 640_000),
 ]
+#: Enough to reach well into last month, in either calendar.
+DAYS = 38
+BANKS = ["zarinpal", "mellat", "sadad", "zarinpal", "digipay", "mellat", "zarinpal"]
 
 
-def seed(obh: StandIn) -> None:
+def seed(server: StandIn) -> None:
     User.objects.create_superuser(USERNAME, password=PASSWORD)
     for name, persian_name, colour, price in PRODUCTS:
-        product = Product.objects.create(
-            name=name, persian_name=persian_name, colour=colour, price=price, stock=60
-        )
-    seed_reviews(obh, product)
+        Product.objects.create(name=name, persian_name=persian_name, colour=colour, price=price, stock=200)
+    now = timezone.localtime()
+    with staging(server, now - timedelta(days=DAYS)) as stage:
+        trade(stage)
+        stage.now = now - timedelta(hours=6)
+        pay_in_two_tabs(stage)
+        refund_one_item(stage)
+        reviews.seed(stage)
 
 
-def seed_reviews(obh: StandIn, product: Product) -> None:
-    ledger = obh.ledger
+def trade(stage: Stage) -> None:
+    chance, products, banks = random.Random(1), list(Product.objects.all()), cycle(BANKS)
+    first_day = stage.now.replace(hour=0)
+    for day in range(DAYS - 1):
+        for hour in sorted(chance.sample(range(9, 23), chance.choice([0, 0, 1, 1, 1, 2]))):
+            stage.now = first_day + timedelta(days=day, hours=hour, seconds=chance.randrange(3600))
+            order = stage.order(chance.choice(products), quantity=chance.randint(1, 3))
+            attempt = stage.check_out(order, next(banks))
+            if chance.random() < 0.12:
+                stage.obh.fail(attempt)
+            else:
+                stage.obh.pay(attempt)
+                send_order(order)
+        if day % 7 == 0:
+            services.retry_pending()  # Reports to OBH.
 
-    def send(order: Order | None = None, fault: str | None = None) -> PaymentAttempt:
-        order = order or Order.objects.create(product=product, account=HOSTED)
-        if fault:
-            obh.faults.inject(fault)
-        url = order.get_absolute_url()
-        attempt = services.prepare_payment(
-            order,
-            account=HOSTED,
-            amount=order.total,
-            description=str(order),
-            success_url=url,
-            failure_url=url,
-        )
-        return services.sync_payment(attempt)
 
-    def pay(attempt: PaymentAttempt) -> PaymentAttempt:
-        ledger.finish(ledger.orders[f"{HOSTED}: {attempt.external_order_id}"], paid=True, webhook=False)
-        return services.sync_payment(attempt)
+def pay_in_two_tabs(stage: Stage) -> None:
+    attempt = stage.check_out(stage.order(), "sadad")
+    for tab in [stage.obh.open_tab(attempt), stage.obh.open_tab(attempt)]:
+        tab.pay().come_back()
 
-    def fail(**kwargs: Any) -> None:
-        raise ConnectionError("The warehouse does not answer.")
 
-    pay(send())
-    send(fault="idempotency_conflict")
-    pay(send(fault="order_conflict"))
-
-    unlinked = pay(services.close_attempt(send(fault="order_conflict")))
-    body, _headers = ledger.webhook(ledger.orders[f"{HOSTED}: {unlinked.external_order_id}"])
-    if notice := Hosted.read_webhook(body):
-        webhooks.handle(notice, unlinked.merchant)
-
-    deleted = send()
-    del ledger.payments[str(deleted.reference)]
-    services.sync_payment(deleted)
-
-    mismatched = send()
-    ledger.payments[str(mismatched.reference)]["amount"] = str(mismatched.amount // 10)
-    pay(mismatched)
-
-    pay(services.close_attempt(send()))  # Late.
-
-    first = services.close_attempt(send())
-    second = send(first.order)
-    services.accept_payment(pay(first), note="The customer paid in an old tab.")
-    pay(second)  # A duplicate.
-
-    edited = send()
-    Order.objects.filter(pk=edited.order.pk).update(quantity=2)
-    pay(edited)
-
-    payment_completed.connect(fail)
-    stuck = pay(send())
-    for _ in range(FAILURES_BEFORE_REVIEW - 1):
-        services.retry_pending(order=stuck.order)
-    payment_completed.disconnect(fail)
+def refund_one_item(stage: Stage) -> None:
+    order = stage.order(quantity=3)
+    attempt = stage.obh.pay(stage.check_out(order, "mellat"))
+    send_order(order)
+    stage.wait(minutes=40)
+    services.refund_payment(attempt, amount=order.product.price, note="One tin was dented.")

@@ -1,5 +1,6 @@
 """Leads the shop to the stand-ins."""
 
+from obh_django import accounts
 from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET, Ledger
 from obh_django.testing.server import StandIn
 
@@ -21,3 +22,10 @@ def environment(server: StandIn) -> dict[str, str]:
     for bank in server.banks.values():
         settings |= bank.settings()
     return {f"OBH_{name}": value for name, value in settings.items()}
+
+
+def url() -> str | None:
+    """None unless `manage.py demo` started this shop."""
+    return (
+        accounts.get().base_url().removesuffix("api/v1") if accounts.further_accounts() is ACCOUNTS else None
+    )

@@ -1,34 +1,31 @@
-from urllib.parse import urljoin
+from uuid import UUID
 
 import requests
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.utils.http import url_has_allowed_host_and_scheme
-from django.utils.translation import gettext_lazy as _
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
-from obh_django import accounts
-
-FAULTS = {
-    "lost_answer": (1, _("OBH will make the next payment, but its answer will be lost. Press Pay.")),
-    "outage": (6, _("OBH will fail the next six tries, and then recover. Press Pay, and wait.")),
-    "order_conflict": (1, _("OBH will already have another payment under the next order id. Press Pay.")),
-}
+from example_project.demo import stand_ins
+from example_project.demo.models import WarehouseFault
+from example_project.demo.scenes import NO_FAULT, SCENES
+from example_project.shop.models import Order
+from obh_django.models import ProviderState
 
 
 @require_POST
-def choose_fault(request: HttpRequest) -> HttpResponse:
-    name = request.POST.get("fault", "")
-    times, promise = FAULTS.get(name, (0, _("OBH will behave.")))
-    if accounts.get().base_url().startswith("http://127.0.0.1:"):
-        with requests.Session() as session:
-            session.trust_env = False
-            plan: dict[str, str | int] = {"name": name, "times": times, "on": "create"} if times else {}
-            session.post(
-                urljoin(accounts.get().base_url(), "/control/fault"), json=plan, timeout=5
-            ).raise_for_status()
-        messages.info(request, promise)
-    else:
-        messages.error(request, _("Faults need the stand-in OBH."))
-    back = request.POST.get("next", "")
-    return HttpResponseRedirect(back if url_has_allowed_host_and_scheme(back, None) else "/")
+def set_scene(request: HttpRequest, token: UUID) -> HttpResponse:
+    if (url := stand_ins.url()) is None:
+        raise Http404("Only `make demo` has faults.")
+    order = get_object_or_404(Order, token=token)
+    scene = SCENES.get(request.POST.get("scene", ""), NO_FAULT)
+    with requests.Session() as session:
+        session.trust_env = False
+        session.post(f"{url}control/fault", json=scene.fault, timeout=5).raise_for_status()
+    ProviderState.objects.all().delete()  # Or the shop would take half a minute to find a bank back up.
+    WarehouseFault.objects.all().delete()
+    if scene.breaks_warehouse:
+        WarehouseFault.objects.create(order=order)
+    Order.objects.filter(pk=order.pk, is_paid=False).update(account=scene.account)
+    messages.info(request, scene.what_next)
+    return redirect(order)

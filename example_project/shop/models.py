@@ -4,14 +4,21 @@ from django.db import models
 from django.db.models import F
 from django.urls import reverse
 from django.utils.translation import get_language
+from django.utils.translation import gettext_lazy as _
+
+PERSIAN_DIGITS = str.maketrans("0123456789", "۰۱۲۳۴۵۶۷۸۹")
 
 
 class Product(models.Model):
-    name = models.CharField(max_length=100)
-    persian_name = models.CharField(max_length=100)
-    colour = models.CharField(max_length=7, default="#17665b")
-    price = models.BigIntegerField("price in rials")
-    stock = models.PositiveIntegerField()
+    name = models.CharField(_("English name"), max_length=100)
+    persian_name = models.CharField(_("Persian name"), max_length=100)
+    colour = models.CharField(_("colour"), max_length=7, default="#17665b")
+    price = models.BigIntegerField(_("price in rials"))
+    stock = models.PositiveIntegerField(_("stock"))
+
+    class Meta:
+        verbose_name = _("product")
+        verbose_name_plural = _("products")
 
     def __str__(self) -> str:
         return self.persian_name if get_language() == "fa" else self.name
@@ -21,16 +28,24 @@ class Order(models.Model):
     """Lock the row with select_for_update() before calling a method that changes it."""
 
     # The shop has no accounts, so an unguessable URL stands in for a login.
-    token = models.UUIDField(default=uuid.uuid4, unique=True)
-    product = models.ForeignKey(Product, models.PROTECT)
-    quantity = models.PositiveIntegerField(default=1)
-    reserved = models.PositiveIntegerField(default=0)
-    is_paid = models.BooleanField(default=False)
+    token = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
+    product = models.ForeignKey(Product, models.PROTECT, verbose_name=_("product"))
+    quantity = models.PositiveIntegerField(_("quantity"), default=1)
+    reserved = models.PositiveIntegerField(_("reserved"), default=0)
+    is_paid = models.BooleanField(_("paid"), default=False)
+    # What the customer last chose. No gateway means any bank that works.
+    gateway = models.CharField(_("bank"), max_length=40, blank=True)
+    mobile = models.CharField(_("mobile"), max_length=40, blank=True)
     # The merchant account that gets the money. A shop with one account needs no such field.
-    account = models.CharField(max_length=64, default="default")
+    account = models.CharField(_("account"), max_length=64, default="default")
+
+    class Meta:
+        verbose_name = _("order")
+        verbose_name_plural = _("orders")
 
     def __str__(self) -> str:
-        return f"{self.quantity} × {self.product}"
+        text = f"{self.quantity} × {self.product}"
+        return text.translate(PERSIAN_DIGITS) if get_language() == "fa" else text
 
     def get_absolute_url(self) -> str:
         return reverse("order", args=[self.token])
@@ -50,7 +65,7 @@ class Order(models.Model):
 
 
 class Shipment(models.Model):
-    """One row for each fulfilment. Nothing here prevents two: obh_django does."""
+    """One row for each fulfilment, which staff then send. Nothing here prevents two: obh_django does."""
 
     order = models.ForeignKey(Order, models.CASCADE, related_name="shipments")
     payment_reference = models.CharField(max_length=48)

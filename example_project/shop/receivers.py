@@ -5,7 +5,7 @@ from django.dispatch import receiver
 from example_project.shop.models import Order
 from obh_django.exceptions import NeedsReview
 from obh_django.models import PaymentAttempt
-from obh_django.signals import payment_abandoned, payment_completed, payment_failed
+from obh_django.signals import payment_abandoned, payment_completed, payment_failed, payment_refunded
 
 
 def locked_order(attempt: PaymentAttempt) -> Order | None:
@@ -19,7 +19,7 @@ def fulfil(attempt: PaymentAttempt, **kwargs: Any) -> None:
     if order is None or order.total != attempt.amount:
         raise NeedsReview("The order changed while the customer was at the bank.")
     if order.is_paid:
-        raise NeedsReview("The order was already shipped, for a payment that has since been refunded.")
+        raise NeedsReview("The order was already fulfilled, for another payment.")
     if not order.reserve(order.quantity):
         raise NeedsReview("The product sold out before the money arrived.")
     order.is_paid = True
@@ -28,7 +28,23 @@ def fulfil(attempt: PaymentAttempt, **kwargs: Any) -> None:
 
 
 @receiver([payment_failed, payment_abandoned])
-def free_stock(attempt: PaymentAttempt, superseded: bool, **kwargs: Any) -> None:
-    order = None if superseded else locked_order(attempt)
-    if order and not order.is_paid:
+def give_up(attempt: PaymentAttempt, superseded: bool, **kwargs: Any) -> None:
+    if not superseded and (order := locked_order(attempt)):
+        free_stock(order)
+
+
+@receiver(payment_refunded)
+def call_off(attempt: PaymentAttempt, **kwargs: Any) -> None:
+    """A whole refund calls off an order that is still here. One that was sent stays sold."""
+    if attempt.refunded_at and (order := locked_order(attempt)):
+        deleted, _ = order.shipments.filter(payment_reference=str(attempt.reference), sent_at=None).delete()
+        if deleted:
+            order.is_paid = False
+            order.save(update_fields=["is_paid"])
+        free_stock(order)
+
+
+def free_stock(order: Order) -> None:
+    # Under the order's lock, because the customer may have pressed Pay again since the signal was sent.
+    if not order.is_paid and not PaymentAttempt.objects.for_order(order).open().exists():
         order.reserve(0)

@@ -1,15 +1,23 @@
 """The shop's own tests, written as a merchant would write them with the `obh` fixture."""
 
 import pytest
+from django.core.cache import cache
 from django.urls import reverse
 
+from example_project.shop.admin import send_order
 from example_project.shop.models import Order, Product
 from obh_django import services
 from obh_django.models import PaymentAttempt
 
+BANKS, HOSTED = ("zarinpal", "sadad", "mellat", "digipay"), ()
+only_on_banks = pytest.mark.parametrize("order", [BANKS], ids=["banks"], indirect=True)
+only_hosted = pytest.mark.parametrize("order", [HOSTED], ids=["hosted"], indirect=True)
 
-@pytest.fixture
-def order(obh):
+
+@pytest.fixture(params=[BANKS, HOSTED], ids=["banks", "hosted"])
+def order(obh, request):
+    obh.use_bank(*request.param)
+    cache.clear()
     return Order.objects.create(product=Product.objects.create(name="Tea", price=500_000, stock=3))
 
 
@@ -17,26 +25,37 @@ def press_pay(client, order, **form):
     return client.post(reverse("pay", args=[order.token]), form)
 
 
+def page(client, order):
+    return client.get(order.get_absolute_url()).text
+
+
 def stock():
     return Product.objects.get().stock
 
 
-def test_paying_ships_the_order_once(client, obh, order):
+def test_paying_ships_the_order_once_and_shows_the_receipt(client, obh, order):
     press_pay(client, order)
     obh.drop_answer()
-    obh.pay(order)
+    attempt = obh.pay(order)
     obh.send_webhook(order)
+    press_pay(client, order)
 
-    assert (order.shipments.count(), len(obh.payments), stock()) == (1, 1, 2)
-    assert "Paid. Thank you!" in client.get(order.get_absolute_url()).text
+    assert (order.shipments.count(), obh.kept(order), stock()) == (1, 500_000, 2)
+    assert f"<dd>{attempt.reference_number}</dd>" in page(client, order)
+
+
+def test_a_quantity_typed_without_update_is_what_is_paid_for(client, obh, order):
+    press_pay(client, order, quantity="۲")
+    assert (obh.pay(order).outcome, obh.kept(order), stock()) == ("paid", 1_000_000, 1)
 
 
 @pytest.mark.parametrize("ending", ["fail", "walk_away"])
-def test_an_unpaid_attempt_frees_its_stock(client, obh, order, ending):
+def test_an_unpaid_attempt_frees_its_stock_and_says_so(client, obh, order, ending):
     press_pay(client, order)
     assert stock() == 2
     getattr(obh, ending)(order)
     assert stock() == 3
+    assert "This payment was not made" in page(client, order)
 
 
 def test_an_order_edited_at_the_bank_goes_to_review(client, obh, order):
@@ -44,10 +63,19 @@ def test_an_order_edited_at_the_bank_goes_to_review(client, obh, order):
     client.post(reverse("change_quantity", args=[order.token]), {"quantity": "۲"})
     attempt = obh.pay(order)
     assert (attempt.outcome, order.shipments.count()) == ("review", 0)
+    assert 'id="pay"' not in page(client, order)
 
     Order.objects.update(quantity=1)
     services.accept_payment(attempt)
     assert order.shipments.count() == 1
+
+
+@only_hosted
+def test_a_review_that_holds_no_money_leaves_the_order_payable(client, obh, order):
+    press_pay(client, order)
+    client.get(reverse("obh:return"), {"obh_reference": obh.open_tab(order).token, "status": "pending"})
+    assert obh.walk_away(order).outcome == "review"
+    assert 'id="pay"' in page(client, order)
 
 
 def test_starting_over_replaces_the_attempt_and_keeps_the_stock(client, obh, order):
@@ -60,16 +88,65 @@ def test_starting_over_replaces_the_attempt_and_keeps_the_stock(client, obh, ord
     assert stock() == 2
 
 
-@pytest.mark.parametrize(("mobile", "message"), [("", "needs your mobile"), ("12", "Enter a mobile number")])
-def test_a_bad_mobile_is_explained_and_reserves_nothing(client, order, mobile, message):
-    press_pay(client, order, gateway="digipay", mobile=mobile)
-    assert message in client.get(order.get_absolute_url()).text
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ({"mobile": ""}, "needs your mobile"),
+        ({"mobile": "12"}, "needs your mobile"),
+        ({"mobile": "09123456789", "quantity": "0"}, "from 1 to 9"),
+        ({"mobile": "09123456789", "quantity": "4"}, "that many in stock"),
+    ],
+)
+def test_a_mistake_is_explained_and_the_chosen_bank_is_kept(client, order, form, message):
+    press_pay(client, order, gateway="digipay", **form)
+    shown = page(client, order)
+    assert message in shown
+    assert 'value="digipay" data-needs-mobile checked' in shown
     assert (stock(), PaymentAttempt.objects.count()) == (3, 0)
 
 
+@only_hosted
+def test_a_failed_list_of_gateways_is_asked_for_once_and_switches_no_bank(client, obh, order):
+    obh.inject("revoked_key", on="gateways", times=None)
+    press_pay(client, order, gateway="mellat")
+    assert "Please choose another" in page(client, order)
+    assert (len(obh.calls), PaymentAttempt.objects.count()) == (1, 0)
+
+
 def test_a_checkout_during_an_outage_recovers(client, obh, order):
+    page(client, order)
     obh.go_down()
-    assert "Still checking" in client.get(press_pay(client, order).url).text
+    client.get(press_pay(client, order).url)
+    assert "nothing has been charged" in page(client, order)
     obh.come_up()
     obh.retry_pending()
     assert obh.pay(order).outcome == "paid"
+
+
+@pytest.mark.parametrize(
+    ("is_sent", "amount", "left", "shipments"), [(False, None, 3, 0), (False, 1000, 2, 1), (True, None, 2, 1)]
+)
+def test_only_a_whole_refund_of_an_unsent_order_frees_its_stock(
+    client, obh, order, is_sent, amount, left, shipments
+):
+    press_pay(client, order)
+    attempt = obh.pay(order)
+    if is_sent:
+        send_order(order)
+    services.mark_refunded(attempt, amount=amount)
+    obh.retry_pending()
+    assert (stock(), order.shipments.count()) == (left, shipments)
+    assert ('id="pay"' in page(client, order)) == (not shipments)
+
+
+@only_on_banks
+def test_sending_an_order_bought_on_credit_tells_digipay(client, admin_client, obh, order):
+    press_pay(client, order, gateway="digipay", mobile="09123456789")
+    obh.banks["digipay"].finish(obh.open_tab(order).token, type=5)
+    obh.send_webhook(order)
+    admin_client.post(
+        reverse("admin:shop_order_changelist"), {"action": "send", "_selected_action": order.pk}
+    )
+    obh.retry_pending()
+    assert [call.kind for call in obh.calls].count("deliver") == 1
+    assert "on its way" in page(client, order)

@@ -6,7 +6,7 @@ from django.core.cache import cache
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -16,16 +16,31 @@ from obh_django.exceptions import CheckoutError, InvalidPayment
 from obh_django.models import PaymentAttempt
 from obh_django.shortcuts import checkout
 
+PROBLEMS = {
+    "quantity": _("Choose a quantity from 1 to 9."),
+    "stock": _("Sorry, we do not have that many in stock."),
+    "gateway": _("That bank cannot take this payment now. Please choose another."),
+    "amount": _("That bank cannot take this amount. Please choose another."),
+    "mobile": _("This bank needs your mobile number, like 0912 345 6789."),
+}
 
-class QuantityForm(forms.Form):
-    quantity = forms.IntegerField(min_value=1, max_value=9)
+
+class ChoicesForm(forms.Form):
+    quantity = forms.IntegerField(min_value=1, max_value=9, required=False)
+    gateway = forms.CharField(max_length=40, required=False)
+    mobile = forms.CharField(max_length=40, required=False)
 
 
-def gateways() -> list[services.Gateway]:
-    try:
-        return cache.get_or_set("gateways", services.list_gateways, 300) or []
-    except CheckoutError:
-        return []  # The customer can still pay, through OBH's default.
+def gateways(account: str) -> dict[str, services.Gateway]:
+    """Only a hosted account has to ask for its list. Without one, the customer can still choose any bank."""
+    found: dict[str, services.Gateway] | None = cache.get(f"gateways:{account}")
+    if found is None:
+        try:
+            found = {gateway.code: gateway for gateway in services.list_gateways(account=account)}
+        except CheckoutError:
+            found = {}
+        cache.set(f"gateways:{account}", found, 300 if found else 30)
+    return found
 
 
 def products(request: HttpRequest) -> HttpResponse:
@@ -44,48 +59,60 @@ def buy(request: HttpRequest, pk: int) -> HttpResponse:
 @never_cache
 def order_detail(request: HttpRequest, token: UUID) -> HttpResponse:
     order = get_object_or_404(Order, token=token)
-    attempts = list(PaymentAttempt.objects.for_order(order))
+    attempts = list(PaymentAttempt.objects.for_order(order).order_by("-number"))
+    # Other reviews, such as that of a payment which was never confirmed, leave the order payable.
+    held = [
+        each for each in attempts if each.outcome == "review" and each.status in ("completed", "conflict")
+    ]
     context = {
         "order": order,
         "attempts": attempts,
-        "latest": attempts[-1] if attempts else None,
-        "in_review": any(attempt.outcome == "review" for attempt in attempts),
-        "gateways": [] if order.is_paid else gateways(),
+        "payment": next((each for each in attempts if each.outcome == "paid"), None),
+        "held_by": held[0] if held else None,
+        "is_sent": order.shipments.exclude(sent_at=None).exists(),
+        "gateways": gateways(order.account).values(),
     }
     return render(request, "shop/order.html", context)
 
 
+def keep_choices(request: HttpRequest, token: UUID) -> bool:
+    """Store what the customer chose, so that the page shows it again. Return whether all of it was valid."""
+    form = ChoicesForm(request.POST)
+    for field in form.errors:
+        messages.error(request, PROBLEMS[field])
+    choices = {name: value for name, value in form.cleaned_data.items() if value is not None}
+    Order.objects.filter(token=token, is_paid=False).update(**choices)
+    return form.is_valid()
+
+
 @require_POST
 def change_quantity(request: HttpRequest, token: UUID) -> HttpResponse:
-    order, form = get_object_or_404(Order, token=token), QuantityForm(request.POST)
-    if form.is_valid():
-        Order.objects.filter(pk=order.pk, is_paid=False).update(quantity=form.cleaned_data["quantity"])
-    else:
-        messages.error(request, _("Choose a quantity from 1 to 9."))
-    return redirect(order)
+    keep_choices(request, token)
+    return redirect("order", token)
 
 
 @require_POST
 def pay(request: HttpRequest, token: UUID) -> HttpResponse:
+    if not keep_choices(request, token):
+        return redirect("order", token)
     order = get_object_or_404(Order, token=token)
-    gateway = next((each for each in gateways() if each.code == request.POST.get("gateway")), None)
-    mobile = request.POST.get("mobile", "").strip() if gateway and gateway.requires_customer_mobile else None
-    if mobile == "":
-        messages.error(request, _("This gateway needs your mobile number."))
-        return redirect(order)
+    gateway = gateways(order.account).get(order.gateway)
+    mobile = order.mobile if gateway and gateway.requires_customer_mobile else None
+    if order.gateway and gateway is None:
+        return refuse(request, order, "gateway")
     if gateway and order.total < (gateway.min_amount or 0):
-        messages.error(request, _("The total is too small for this gateway."))
-        return redirect(order)
+        return refuse(request, order, "amount")
+    if mobile == "":
+        return refuse(request, order, "mobile")
 
     try:
-        # The stock and the attempt are committed together. OBH is called afterwards, by the pay page.
+        # The stock and the attempt are committed together. The bank is called afterwards, by the pay page.
         with transaction.atomic():
             order = Order.objects.select_for_update().get(pk=order.pk)
             if order.is_paid:
                 return redirect(order)
             if not order.reserve(order.quantity):
-                messages.error(request, _("Sorry, we do not have that many in stock."))
-                return redirect(order)
+                return refuse(request, order, "stock")
             return checkout(
                 request,
                 order,
@@ -99,7 +126,12 @@ def pay(request: HttpRequest, token: UUID) -> HttpResponse:
                 replace="start_over" in request.POST,
             )
     except InvalidPayment as error:
-        if not error.details or error.details[0]["field"] != "customer_mobile":
-            raise  # Anything else is this shop's bug, not the customer's typing.
-        messages.error(request, _("Enter a mobile number like 0912 345 6789."))
-        return redirect(order)
+        field = error.details[0]["field"].removeprefix("customer_") if error.details else None
+        if field not in PROBLEMS:
+            raise  # Anything else is this shop's bug, not the customer's choice.
+        return refuse(request, order, field)
+
+
+def refuse(request: HttpRequest, order: Order, problem: str) -> HttpResponse:
+    messages.error(request, PROBLEMS[problem])
+    return redirect(order)

@@ -56,7 +56,6 @@ class Command(BaseCommand):
             if is_first_run:
                 logging.disable()  # The seeded trouble is deliberate.
                 seed(obh)
-                obh.after_post()
             children = []
             for command in (
                 ["runserver", f"127.0.0.1:{shop_port}", "--noreload", "--insecure"],
