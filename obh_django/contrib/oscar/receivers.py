@@ -1,0 +1,102 @@
+"""Keeps Oscar's baskets, orders and payment sources in step with the payments. There may be no request."""
+
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.dispatch import receiver
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+from oscar.apps.order.exceptions import UnableToPlaceOrder
+from oscar.core.loading import get_class, get_model
+
+from obh_django import signals
+from obh_django.contrib.oscar import money, quotes
+from obh_django.exceptions import NeedsReview
+from obh_django.models import PaymentAttempt, RefundStatus
+from obh_django.services import orders, refunds
+
+Basket = get_model("basket", "Basket")
+Source = get_model("payment", "Source")
+SourceType = get_model("payment", "SourceType")
+StockRecord = get_model("partner", "StockRecord")
+
+
+@receiver(signals.payment_completed)
+def place_order(attempt: PaymentAttempt, **kwargs: Any) -> None:
+    if not _is_for_a_basket(attempt):
+        return
+    basket = _locked_basket(attempt)
+    if basket is None or "oscar" not in attempt.metadata:
+        raise NeedsReview(_("The basket, or the record of its checkout, has been deleted."))
+    submission = quotes.read(attempt.metadata["oscar"], basket)
+    _check_stock(basket)
+
+    # The shop's own view, so that what it overrides holds here too.
+    view = get_class("checkout.views", "PaymentDetailsView")()
+    view.request = HttpRequest()
+    view.request.user = submission["user"]
+    currency = submission["order_total"].currency
+    paid = money.from_rials(attempt.received_amount or 0, currency)
+    view.add_payment_event("Paid", paid, attempt.reference)
+    try:
+        order = view.place_order(**submission)
+    except (ValueError, UnableToPlaceOrder) as error:  # Such as a voucher that has been used up.
+        raise NeedsReview(str(error)) from error
+    basket.submit()
+
+    source = order.sources.create(
+        source_type=SourceType.objects.get_or_create(
+            code=attempt.gateway, defaults={"name": attempt.gateway}
+        )[0],
+        currency=currency,
+        amount_allocated=paid,
+        reference=attempt.reference,
+        label=attempt.masked_card_number,
+    )
+    source.debit(paid, attempt.reference_number)
+    _record_refunds(attempt, source)  # Staff may have returned a part before they accepted the rest.
+    transaction.on_commit(partial(view.send_order_placed_email, order), robust=True)
+
+
+@receiver([signals.payment_failed, signals.payment_abandoned, signals.payment_refunded])
+def thaw_basket(attempt: PaymentAttempt, **kwargs: Any) -> None:
+    basket = _locked_basket(attempt) if _is_for_a_basket(attempt) else None
+    if basket is None or basket.status != Basket.FROZEN:
+        return
+    attempts = list(orders.siblings(attempt))
+    if not orders.blocker(attempts) and not any(each.is_open for each in attempts):
+        basket.thaw()
+
+
+@receiver(signals.payment_refunded)
+def record_refund(attempt: PaymentAttempt, **kwargs: Any) -> None:
+    if _is_for_a_basket(attempt):
+        _locked_basket(attempt)  # Waits for an order that is being placed.
+        for source in Source.objects.select_for_update().filter(reference=attempt.reference):
+            _record_refunds(attempt, source)
+
+
+def _record_refunds(attempt: PaymentAttempt, source: Any) -> None:
+    for refund in refunds.of(attempt).filter(status=RefundStatus.SUCCEEDED):
+        reference = f"{attempt.reference}/{refund.pk}"
+        if not source.transactions.filter(reference=reference).exists():
+            source.refund(money.from_rials(refund.amount, source.currency), reference)
+
+
+def _check_stock(basket: Any) -> None:
+    """Oscar reserves nothing until an order is placed, so another customer may have come first."""
+    ids = list(basket.lines.values_list("stockrecord_id", flat=True))
+    list(StockRecord.objects.select_for_update().filter(pk__in=ids).order_by("pk"))
+    for line in basket.lines.all():
+        is_permitted, reason = line.purchase_info.availability.is_purchase_permitted(line.quantity)
+        if not is_permitted:
+            raise NeedsReview(f"{line.product.get_title()}: {reason}")
+
+
+def _is_for_a_basket(attempt: PaymentAttempt) -> bool:
+    return attempt.order_class is Basket
+
+
+def _locked_basket(attempt: PaymentAttempt) -> Any:
+    return Basket.objects.select_for_update().filter(pk=attempt.order_pk).first()

@@ -1,0 +1,5 @@
+from obh_django.contrib import oscar
+
+
+class PaymentDetailsView(oscar.PaymentDetailsView):
+    pass
