@@ -49,7 +49,7 @@ def follow_the_readme(python, folder):
     env = ENV | dict(pair.split("=") for pair in exports.split())
     commands = re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M)
     output = "".join(run(python, *shlex.split(command), cwd=project, env=env) for command in commands)
-    assert "Ran 5 tests" in output
+    assert "Ran 16 tests" in output
 
     shop = f"http://127.0.0.1:{shop_port}"
     with ExitStack() as stack:
