@@ -1,5 +1,6 @@
 """Search, filters and paging that stay quick on a large table."""
 
+import re
 from typing import Any
 
 from django.contrib import admin
@@ -10,7 +11,8 @@ from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import references, validation
-from obh_django.models import PaymentAttempt
+from obh_django.admin.columns import name_of
+from obh_django.models import Action, BankSession, HistoryEntry, PaymentAttempt
 from obh_django.text import as_typed, one_line
 
 Attempts = QuerySet[PaymentAttempt]
@@ -22,21 +24,52 @@ def search(term: str) -> Q:
     """Match whole values only, so that every branch has an index."""
     # An apostrophe comes along when a number is copied from the export.
     text = as_typed(one_line(term, 300))
-    values = {text, text.lstrip("#'")} - {""}
-    columns = (
-        "order_id",
-        "external_order_id",
-        "idempotency_key",
-        "trace_number",
-        "reference_number",
-        "card_last_four",
+    bare = text.lstrip("#'")
+    values = {text, bare} - {""}
+    numbers, card = values | _paddings(bare), _last_four(bare)
+    found = (
+        Q(order_id__in=values)
+        | Q(external_order_id__in=values)
+        | Q(idempotency_key__in=values)
+        | Q(trace_number__in=numbers)
+        | Q(reference_number__in=numbers)
+        | Q(card_last_four__in=card)
+        # Read first: an OR with a subquery would make the database scan the table.
+        | Q(pk__in=[*_by_session(bare, numbers, card), *_by_unlinked_money(numbers, card)])
     )
-    found = Q(*[(f"{column}__in", values) for column in columns], _connector=Q.OR)
     if reference := references.parse(text):
         found |= Q(reference=reference) | Q(needs_review=Value(True), offered_reference=reference)
-    if mobile := validation.parse_mobile(text.lstrip("'")):
+    if mobile := validation.parse_mobile(bare):
         found |= Q(customer_mobile=mobile)
     return found
+
+
+def _paddings(text: str) -> set[str]:
+    """Receipts and spreadsheets add and drop leading zeros."""
+    is_number = re.fullmatch(r"0*[1-9][0-9]*", text)
+    return {text.lstrip("0").zfill(width) for width in range(1, 21)} if is_number else set()
+
+
+def _last_four(text: str) -> list[str]:
+    """Of a card that is written in full, masked, or as those four digits."""
+    match = re.fullmatch(r"(?:[0-9]{12}|[0-9]{0,8}[*xX#_.•×…]+)?([0-9]{4})", text.replace("-", ""))
+    return [match[1]] if match else []
+
+
+def _by_session(text: str, numbers: set[str], card: list[str]) -> list[int]:
+    found = Q(token__in={text} - {""}) | Q(reference_number__in=numbers) | Q(card_last_four__in=card)
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        found |= Q(order_number=int(text))
+    return list(BankSession.current().filter(found).order_by().values_list("attempt_id", flat=True))
+
+
+def _by_unlinked_money(numbers: set[str], card: list[str]) -> list[int]:
+    flagged = PaymentAttempt.current().needing_review().exclude(offered_reference="")
+    return [
+        entry.attempt_id
+        for entry in HistoryEntry.current().filter(attempt__in=flagged, action=Action.OFFERED).order_by()
+        if (offer := entry.offer) and (numbers.intersection(offer) or offer.masked_card_number[-4:] in card)
+    ]
 
 
 class ShortCountPaginator(Paginator):  # type: ignore[type-arg]
@@ -63,17 +96,39 @@ class ReviewFilter(admin.SimpleListFilter):
         return queryset.filter(needs_review=Value(self.value() == "yes")) if self.value() else queryset
 
 
-class GatewayFilter(admin.SimpleListFilter):
+class RecentFilter(admin.SimpleListFilter):
+    """Offers the values of recent attempts, since DISTINCT would read the whole table. Any other works in the URL."""
+
+    parameter_name: str
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        recent = PaymentAttempt.current().order_by("-id").values_list(self.parameter_name, flat=True)[:2000]
+        values = sorted({*recent, self.value() or ""} - {""})
+        return [(value, self.label(value)) for value in values] if len(values) > 1 or self.value() else []
+
+    def label(self, value: str) -> str:
+        return name_of(value)
+
+    def value(self) -> str | None:
+        return one_line(super().value() or "", 64) or None
+
+    def queryset(self, request: HttpRequest, queryset: Attempts) -> Attempts:
+        return queryset.filter(**{self.parameter_name: self.value()}) if self.value() else queryset
+
+
+class GatewayFilter(RecentFilter):
     title = _("gateway")
     parameter_name = "gateway"
 
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        # From recent attempts, since DISTINCT would read the whole table. Any other code works in the URL.
-        recent = PaymentAttempt.current().order_by("-id").values_list("gateway", flat=True)[:2000]
-        return [(code, code) for code in sorted({*recent, self.value() or ""} - {""})]
 
-    def value(self) -> str | None:
-        return one_line(super().value() or "", 40) or None
+class ProviderFilter(RecentFilter):
+    title = _("provider")
+    parameter_name = "provider"
 
-    def queryset(self, request: HttpRequest, queryset: Attempts) -> Attempts:
-        return queryset.filter(gateway=self.value()) if self.value() else queryset
+
+class AccountFilter(RecentFilter):
+    title = _("account")
+    parameter_name = "account"
+
+    def label(self, value: str) -> str:
+        return value

@@ -1,10 +1,14 @@
 """What staff read: what happened, and what to do next."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from obh_django.models import PaymentAttempt, Reason, Status
+from obh_django.models import PaymentAttempt, Reason, SessionState, Status
+from obh_django.models.session import GOING_BACK
+from obh_django.services import delivery, refunds
+from obh_django.templatetags.obh import rials
 
 _FIND_AND_LINK = _(
     "Look up this attempt's order id in OBH's dashboard. If that payment belongs to this order, link it. "
@@ -13,13 +17,21 @@ _FIND_AND_LINK = _(
 _CHECK_OR_CLOSE = _(
     "Check with OBH again. If nothing changes, close this attempt, and the customer can pay again."
 )
+_CLOSE = _("Close this attempt, and the customer can pay again.")
 _ACCEPT_OR_REFUND = _(
-    "If the order can still be fulfilled for this money, accept the payment. "
-    "If not, return the money and mark it refunded."
+    "If the order can still be fulfilled for this money, accept the payment. If not, return the money."
 )
-_REFUND = _("Another attempt pays this order. Return this money to the customer, then mark it refunded.")
+_MEND_OR_REFUND = _("Put the order right and accept the payment, or return the money.")
+_REFUND = _("Another attempt pays this order. Return this money to the customer.")
+_RETURN_BY_BANK = _("To return it, press “Refund through the bank”.")
+_RETURN_BY_HAND = _("Once it has been returned outside this site, press “Mark refunded”.")
+_DISMISS_UNLINKED = _(
+    "It cannot be linked to this attempt. Settle it in OBH's dashboard, then dismiss the review."
+)
+_SETTLE_FIRST = _("A refund of this payment is pending. Settle that first.")
+_ASK_A_COLLEAGUE = _("Pass this page to a colleague who may decide about payments.")
 
-_REVIEWS = {
+_REVIEWS: dict[str, tuple[Any, Any]] = {
     Reason.IDEMPOTENCY_CONFLICT: (
         _(
             "OBH has seen this attempt's key before, with another request. "
@@ -40,7 +52,7 @@ _REVIEWS = {
         _CHECK_OR_CLOSE,
     ),
     Reason.MISMATCH: (
-        _("OBH's payment differs from this attempt, so it does not pay the order."),
+        _("The payment differs from what this attempt asked for, so it does not pay the order."),
         _CHECK_OR_CLOSE,
     ),
     Reason.LATE: (
@@ -50,7 +62,7 @@ _REVIEWS = {
     Reason.DUPLICATE: (_("This money arrived when the order was already paid."), _ACCEPT_OR_REFUND),
     Reason.OBJECTION: (
         _("The money arrived, but the shop's code declined to fulfil the order."),
-        _("Put the order right and accept the payment, or return the money and mark it refunded."),
+        _MEND_OR_REFUND,
     ),
     Reason.UNLINKED: (
         _("OBH reported a completed payment under this order id, and it is not attached to any attempt."),
@@ -64,11 +76,60 @@ _REVIEWS = {
         ),
         _("Give a developer the error below. Once it is mended, deliver the signal, or wait up to an hour."),
     ),
+    Reason.UNCONFIRMED: (
+        _("The customer came back from the bank and may have paid, but OBH never confirmed it."),
+        _(
+            "Look up the reference in OBH's dashboard. If it is not paid there, dismiss the review. "
+            "If it is paid and does not show here, settle it with the customer first."
+        ),
+    ),
+    Reason.UNREADABLE: (
+        _("OBH can no longer be asked about this payment, and the customer may have paid it."),
+        _(
+            "Look up the reference in OBH's dashboard, or ask OBH. If it was paid, fulfil the order by hand "
+            "or return the money. Then dismiss the review."
+        ),
+    ),
+    Reason.UNCLEAR: (
+        _(
+            "The customer paid, and the bank has not said whether it kept the money. "
+            "The shop is still asking, and until it knows the customer cannot pay again."
+        ),
+        _(
+            "Look up the bank order number in the bank's own panel first. If the money went back, close this attempt. "
+            "If the bank kept it, leave the attempt open: it is paid as soon as the bank answers. "
+            "If that cannot wait, return the money from the bank's panel, and only then close the attempt."
+        ),
+    ),
+    Reason.REPLAYED: (
+        _("The bank says that this receipt was used before, so the money may belong to another payment."),
+        _(
+            "Look up the bank order number in the bank's own panel. If it was paid there, accept the payment. "
+            "If not, no money came: return nothing, and press “Mark refunded” to take it off the books."
+        ),
+    ),
+    Reason.STRAY: (
+        _(
+            "The bank kept a payment that this attempt could no longer hold. It is not in the books, "
+            "and the order can take no new payment meanwhile."
+        ),
+        _(
+            "Find it by its bank order number in the bank's own panel, and return it. Then dismiss the review."
+        ),
+    ),
+    Reason.REFUND_UNCLEAR: (
+        _("A refund was sent, and the bank has not said whether it made it. It is never sent again."),
+        _("Look for it in the bank's own panel, then press “Settle the refund” and say what you found."),
+    ),
+    Reason.REPORT_REFUSED: (
+        _("OBH refused the report of this payment. The money and the order are not affected."),
+        _(
+            "The report is not sent again. Give OBH the reference and the answer below, then dismiss the review."
+        ),
+    ),
 }
 
-_REVIEWS |= {reason: (reason.label, _CHECK_OR_CLOSE) for reason in Reason if reason not in _REVIEWS}
-
-_STATES = {
+_HOSTED_STATES = {
     Status.STARTED: _(
         "OBH has not answered yet, and the customer has not been to the bank. It is resent automatically."
     ),
@@ -76,26 +137,88 @@ _STATES = {
     Status.REJECTED: _("OBH refused the request, and nothing was charged. The history says why."),
     Status.ABANDONED: _("The shop stopped waiting. Money that still arrives will be put before staff."),
 }
+_BANK_STATES = {
+    Status.STARTED: _("No bank has opened a payment yet, so nothing was charged."),
+    Status.PENDING: _("The bank has opened a payment, and the shop has taken no money so far."),
+    Status.REJECTED: _("The bank refused to open a payment, and nothing was charged. The history says why."),
+}
+
+_GOES_BACK = _(
+    "The shop did not take this payment. The bank returns any money that left the customer's account."
+)
+#: What to tell a customer who asks about one visit to the bank.
+SESSIONS: dict[str, Any] = {
+    **dict.fromkeys(GOING_BACK, _GOES_BACK),
+    SessionState.OPEN: _("No result has come back. The bank returns a payment that the shop does not take."),
+    SessionState.CLOSED: _("The bank never said whether it kept this money. See the note in the history."),
+}
 
 
-def reviews(attempt: PaymentAttempt, *, paid_by_another: bool) -> list[dict[str, Any]]:
-    explained = []
-    for reason, detail in attempt.review_reasons.items():
-        happened, advice = _REVIEWS[Reason(reason)]
-        if attempt.status == Status.COMPLETED and reason in (Reason.MISMATCH, Reason.LATE, Reason.DUPLICATE):
+def reviews(
+    attempt: PaymentAttempt, *, paid_by_another: bool, buttons: Collection[str], may_decide: bool
+) -> list[dict[str, Any]]:
+    """`buttons` are those that the reader has on the page."""
+    return [
+        {
+            "title": Reason(reason).label,
+            "happened": _REVIEWS[reason][0],
+            "advice": _advice(attempt, reason, paid_by_another, buttons) if may_decide else _ASK_A_COLLEAGUE,
+            "detail": detail,
+        }
+        for reason, detail in attempt.review_reasons.items()
+    ]
+
+
+def _advice(attempt: PaymentAttempt, reason: Reason, paid_by_another: bool, buttons: Collection[str]) -> Any:
+    advice = _REVIEWS[reason][1]
+    is_about_money = reason in (Reason.MISMATCH, Reason.LATE, Reason.DUPLICATE, Reason.OBJECTION)
+    if attempt.status == Status.COMPLETED and is_about_money:
+        if refunds.pending(attempt).exists():
+            return _SETTLE_FIRST
+        if reason != Reason.OBJECTION:
             advice = _REFUND if paid_by_another else _ACCEPT_OR_REFUND
-        elif attempt.reference and advice is _FIND_AND_LINK:
-            advice = _CHECK_OR_CLOSE
-        explained.append(
-            {"title": Reason(reason).label, "happened": happened, "advice": advice, "detail": detail}
-        )
-    return explained
+        return f"{advice} {_RETURN_BY_BANK if 'send_refund' in buttons else _RETURN_BY_HAND}"
+    if reason == Reason.UNLINKED and "link" not in buttons:
+        return _DISMISS_UNLINKED
+    if advice is _CHECK_OR_CLOSE or (advice is _FIND_AND_LINK and "link" not in buttons):
+        return _CHECK_OR_CLOSE if "check" in buttons else _CLOSE
+    return advice
 
 
-def summary(attempt: PaymentAttempt) -> Any:
-    """For an attempt that needs no review."""
+def summary(attempt: PaymentAttempt) -> str:
+    """What is true of the money, for an attempt that needs no review."""
     if attempt.refunded_at:
-        return _("This money was returned to the customer. It does not pay the order.")
-    if attempt.pays_order:
-        return _("This payment pays its order.")
-    return _STATES.get(Status(attempt.status), _("The payment ended at OBH without any money being taken."))
+        return str(_("This money was returned to the customer. It does not pay the order."))
+    if attempt.status == Status.COMPLETED:
+        return " ".join(map(str, _about_money(attempt)))
+    return str(_without_money(attempt))
+
+
+def _about_money(attempt: PaymentAttempt) -> list[Any]:
+    if unsent := delivery.unsent_completions(attempt):
+        failing = _("Paid, not yet fulfilled: the shop's code failed, and will be tried again. %(error)s")
+        waiting = _("Paid, not yet fulfilled: the shop's code has not been told yet.")
+        facts = [failing % {"error": unsent[0].last_error} if unsent[0].failures else waiting]
+    elif attempt.pays_order:
+        facts = [_("This payment pays its order.")]
+    else:
+        facts = [_("This money does not pay the order.")]
+    if attempt.refunded_amount:
+        facts.append(_("Refunded so far: %(amount)s.") % {"amount": rials(attempt.refunded_amount)})
+    if refunds.pending(attempt).exists():
+        facts.append(_("A refund is waiting for the bank's answer."))
+    return facts
+
+
+def _without_money(attempt: PaymentAttempt) -> Any:
+    if not attempt.is_direct:
+        return _HOSTED_STATES.get(
+            Status(attempt.status), _("The payment ended at OBH without any money being taken.")
+        )
+    if attempt.claimed_at:
+        return _(
+            "The customer has paid, and the shop is confirming it with the bank. They should not pay again."
+        )
+    if attempt.read_sessions().filter(state__in=[SessionState.CLOSED, SessionState.STRAY]).exists():
+        return _("Staff settled this payment outside the site. The history has their note.")
+    return _BANK_STATES.get(Status(attempt.status), _GOES_BACK)

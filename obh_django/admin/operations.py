@@ -1,34 +1,21 @@
-"""What staff can do to an attempt. The list's actions and the detail page's buttons are both made from this."""
+"""What staff can do to an attempt. The list's actions and the attempt's buttons are both made from this."""
 
-import logging
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib import messages
-from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest
-from django.utils import timezone
+from django.http import QueryDict
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import services
-from obh_django.admin.finding import Attempts
-from obh_django.exceptions import CheckoutError, ReconciliationError
-from obh_django.logs import log
-from obh_django.models import PaymentAttempt
+from obh_django.admin import forms, linking
+from obh_django.models import Action, PaymentAttempt
 from obh_django.services import reconciliation, refunds
 from obh_django.services.decisions import Obstacle
-from obh_django.services.delivery import undelivered
-from obh_django.services.settling import ASKABLE
 
 MAX_CHECKED_AT_ONCE = 20
 MAX_DECIDED_AT_ONCE = 100
-#: With one slow call on top, this stays below a web server's 30 s.
-SECONDS_PER_REQUEST = 15
-EXPECTED_ERRORS = (CheckoutError, ImproperlyConfigured)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +25,35 @@ class Operation:
     permission: str
     obstacle: Obstacle
     run: Callable[..., object]
-    #: What confirming will do. An operation that has one asks first, and takes a note.
+    #: How many attempts one request takes.
+    most: int = MAX_DECIDED_AT_ONCE
+    #: What confirming will do. An operation that has one is a decision: it asks first, and takes a note.
     warning: Any = None
+    #: What the history calls the decision.
+    recorded_as: Sequence[Action] = ()
+    form: type[forms.DecisionForm] = forms.DecisionForm
+    template: str = "confirm"
+    #: More context for that template, from the attempt and what has been typed so far.
+    preview: Callable[[PaymentAttempt, QueryDict], dict[str, Any]] = lambda attempt, posted: {}
+
+    def label_for(self, attempt: PaymentAttempt) -> str:
+        if self.name != "check":
+            return str(self.label)
+        return gettext("Check now") if attempt.is_direct else gettext("Check with OBH")
+
+
+def _why_not_send(attempt: PaymentAttempt) -> str | None:
+    return refunds.why_not_send(attempt) or _why_not_mark(attempt)
+
+
+def _why_not_mark(attempt: PaymentAttempt) -> str | None:
+    if refunds.pending(attempt).exists() and not refunds.left(attempt):
+        return gettext("A refund of this payment is pending. Settle that first.")
+    return refunds.why_not_refund(attempt)
+
+
+def _why_not_settle(attempt: PaymentAttempt) -> str | None:
+    return None if refunds.pending(attempt).exists() else gettext("No refund of this payment is pending.")
 
 
 OPERATIONS = {
@@ -47,10 +61,11 @@ OPERATIONS = {
     for operation in [
         Operation(
             name="check",
-            label=_("Check with OBH"),
+            label=_("Check with OBH or the bank"),
             permission="check",
             obstacle=reconciliation.why_not_check,
-            run=lambda attempt, user, version: reconciliation.check_now(attempt, user=user),
+            run=reconciliation.check_now,
+            most=MAX_CHECKED_AT_ONCE,
         ),
         Operation(
             name="link",
@@ -58,6 +73,11 @@ OPERATIONS = {
             permission="reconcile",
             obstacle=reconciliation.why_not_link,
             run=services.link_payment,
+            recorded_as=[Action.LINKED],
+            most=1,
+            form=forms.LinkForm,
+            template="link",
+            preview=linking.preview,
             warning=_(
                 "The payment becomes this attempt's for good. If it is completed, it may pay the order at once."
             ),
@@ -68,9 +88,8 @@ OPERATIONS = {
             permission="reconcile",
             obstacle=reconciliation.why_not_close,
             run=services.close_attempt,
-            warning=_(
-                "The shop stops waiting, and the customer can pay again. Money that still arrives comes back to staff."
-            ),
+            recorded_as=[Action.CLOSED, Action.CHANGED],
+            warning=_("The shop stops waiting, and the customer can pay again. No money moves."),
         ),
         Operation(
             name="accept",
@@ -78,26 +97,57 @@ OPERATIONS = {
             permission="reconcile",
             obstacle=reconciliation.why_not_accept,
             run=services.accept_payment,
+            recorded_as=[Action.ACCEPTED],
             warning=_("This money will pay its order, and the shop will fulfil it."),
+        ),
+        Operation(
+            name="send_refund",
+            label=_("Refund through the bank"),
+            permission="refund",
+            obstacle=_why_not_send,
+            run=services.refund_payment,
+            recorded_as=[Action.REFUND_SENT],
+            most=1,
+            form=forms.RefundForm,
+            template="refund",
+            preview=forms.preview_refund,
+            warning=_("The bank returns this money to the customer. This cannot be undone."),
+        ),
+        Operation(
+            name="settle_refund",
+            label=_("Settle the refund"),
+            permission="reconcile",
+            obstacle=_why_not_settle,
+            run=lambda attempt, **arguments: services.settle_refund(**arguments),
+            recorded_as=[Action.REFUND_DONE, Action.REFUND_FAILED],
+            most=1,
+            form=forms.SettleRefundForm,
+            warning=_(
+                "Look in the bank's own panel first. If you call a refund failed that the bank made, "
+                "the customer could be refunded twice."
+            ),
         ),
         Operation(
             name="refund",
             label=_("Mark refunded"),
             permission="reconcile",
-            obstacle=refunds.why_not_refund,
+            obstacle=_why_not_mark,
             run=services.mark_refunded,
+            recorded_as=[Action.REFUNDED],
+            form=forms.MarkRefundedForm,
             warning=_(
                 "This moves no money, and cannot be undone. Return the money first, then record it here."
             ),
         ),
         Operation(
             name="dismiss",
-            label=_("Dismiss unlinked money"),
+            label=_("Dismiss the review"),
             permission="reconcile",
             obstacle=reconciliation.why_not_dismiss,
             run=reconciliation.dismiss_review,
+            recorded_as=[Action.DISMISSED],
             warning=_(
-                "The reported payment stays out of this shop's books. Say in the note what became of it."
+                "This moves no money, and adds none to the books. Say in the note what you found and did."
             ),
         ),
         Operation(
@@ -105,72 +155,8 @@ OPERATIONS = {
             label=_("Deliver the signal now"),
             permission="reconcile",
             obstacle=reconciliation.why_not_deliver,
-            run=lambda attempt, user, version: reconciliation.deliver_now(attempt, user=user),
+            run=reconciliation.deliver_now,
+            most=MAX_CHECKED_AT_ONCE,
         ),
     ]
 }
-
-
-def explain(error: Exception) -> str:
-    if isinstance(error, ReconciliationError):
-        return str(error)
-    return gettext("OBH could not be asked, so nothing changed. %(error)s") % {"error": error}
-
-
-def perform(
-    request: HttpRequest,
-    operation: Operation,
-    attempts: Sequence[PaymentAttempt],
-    versions: dict[int, int] | None = None,
-    **arguments: str,
-) -> None:
-    """Carry on past a bad row, and report the counts."""
-    deadline = time.monotonic() + SECONDS_PER_REQUEST
-    done: Counter[str] = Counter()
-    problems: Counter[str] = Counter()
-    for index, attempt in enumerate(attempts):
-        if time.monotonic() > deadline:
-            leave_rest(
-                request, operation, PaymentAttempt.current().filter(pk__in=[a.pk for a in attempts[index:]])
-            )
-            break
-        try:
-            if versions is None and (obstacle := operation.obstacle(attempt)):
-                raise ReconciliationError(obstacle)
-            operation.run(attempt, user=request.user, version=(versions or {}).get(attempt.pk), **arguments)
-            attempt.reload()
-            done[gettext("Needs review") if attempt.needs_review else attempt.get_status_display()] += 1
-        except EXPECTED_ERRORS as error:
-            problems[explain(error)] += 1
-        except Exception:
-            log(logging.ERROR, f"The admin could not {operation.name}", attempt, exc_info=True)
-            problems[gettext("An unexpected error was logged.")] += 1
-
-    if done:
-        now = ", ".join(f"{state} ({count})" for state, count in done.items())
-        report = gettext("%(action)s: %(count)s done. Now: %(states)s.")
-        messages.success(request, report % {"action": operation.label, "count": done.total(), "states": now})
-    for problem, count in problems.items():
-        report = gettext("%(action)s: %(count)s not done. %(problem)s")
-        messages.error(request, report % {"action": operation.label, "count": count, "problem": problem})
-
-
-def leave_rest(request: HttpRequest, operation: Operation, attempts: Attempts) -> None:
-    """Deal with attempts that one request has no time for."""
-    now = timezone.now()
-    if operation.name == "check":
-        count = attempts.filter(ASKABLE).order_by().update(check_at=now)
-    elif operation.name == "deliver":
-        count = undelivered().filter(attempt__in=attempts).update(deliver_at=now)
-    else:
-        messages.warning(
-            request,
-            gettext("Time ran out, and %(count)s were not done. Select them again.")
-            % {"count": attempts.count()},
-        )
-        return
-    messages.info(
-        request,
-        gettext("Too many for one request: %(count)s were left for retry-pending, which takes them next.")
-        % {"count": count},
-    )

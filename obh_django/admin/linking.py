@@ -1,14 +1,15 @@
-"""The pages that stand between a button and a decision about money."""
+"""What staff see before they link one of OBH's payments to an attempt."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from django import forms
+from django.http import QueryDict
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from obh_django.admin.operations import EXPECTED_ERRORS, explain
+from obh_django import dates
+from obh_django.admin.columns import name_of
+from obh_django.admin.outcomes import EXPECTED_ERRORS, explain
 from obh_django.models import PaymentAttempt, Status
 from obh_django.providers import Hosted
 from obh_django.providers.values import Payment
@@ -19,28 +20,9 @@ from obh_django.templatetags.obh import rials
 CLOCK_ALLOWANCE = timedelta(seconds=5)
 
 
-class DecisionForm(forms.Form):
-    note = forms.CharField(
-        label=_("Note for the history"), max_length=2000, widget=forms.Textarea({"rows": 3, "dir": "auto"})
-    )
-    #: The attempts as they were shown, so that nobody decides on a state that they have not seen.
-    seen = forms.RegexField(
-        r"^[0-9]{1,18}:[0-9]{1,9}( [0-9]{1,18}:[0-9]{1,9}){0,99}\Z", widget=forms.HiddenInput
-    )
-
-    @classmethod
-    def about(cls, attempts: Sequence[PaymentAttempt]) -> "DecisionForm":
-        return cls(initial={"seen": " ".join(f"{attempt.pk}:{attempt.version}" for attempt in attempts)})
-
-    def versions(self) -> dict[int, int]:
-        is_known = self.is_bound and "seen" not in self.errors
-        pairs = (pair.split(":") for pair in self.cleaned_data["seen"].split()) if is_known else ()
-        return {int(pk): int(version) for pk, version in pairs}
-
-
-def preview_link(attempt: PaymentAttempt, reference: str | None) -> dict[str, Any]:
-    """The context for linking: first a field for the reference, then our attempt beside OBH's payment."""
-    if reference is None:
+def preview(attempt: PaymentAttempt, posted: QueryDict) -> dict[str, Any]:
+    """First a field for the reference, then our attempt beside OBH's payment."""
+    if (reference := posted.get("reference")) is None:
         return {"reference": attempt.offered_reference}
     try:
         payment = reconciliation.find_payment(attempt, reference)
@@ -62,11 +44,11 @@ def _compare(attempt: PaymentAttempt, payment: Payment) -> list[tuple[object, ..
         (_("Amount"), rials(attempt.amount), rials(payment.amount)),
         (_("Currency"), Hosted.currency, payment.currency),
         (_("Environment"), attempt.environment, payment.environment),
-        (_("Gateway"), attempt.gateway, payment.gateway),
+        (_("Gateway"), name_of(attempt.gateway), name_of(payment.gateway)),
         (_("Description"), attempt.description, payment.description),
     ]
     shown = [
         (_("Status"), attempt.get_status_display(), Status(payment.status).label),
-        (_("Created"), attempt.created_at, payment.created_at),
+        (_("Created"), dates.display(attempt.created_at), dates.display(payment.created_at)),
     ]
     return [(*row, row[1] != row[2]) for row in compared] + [(*row, False) for row in shown]
