@@ -7,7 +7,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from obh_django import services
-from obh_django.admin import finding, guidance, operations
+from obh_django.admin import finding, operations
 from obh_django.models import Reason
 from obh_django.signals import payment_completed
 from tests.helpers import (
@@ -45,11 +45,34 @@ def act(staff, action, selection, **extra):
     )
 
 
-def confirm(staff, page, note="Checked."):
+def page_of(client, attempt):
+    return client.get(f"{LIST}{attempt.pk}/change/")
+
+
+def seen_on(page):
+    return re.findall(r'name="seen" value="([^"]*)"', page.text)
+
+
+def press(client, attempt, name, page=None):
+    """Press a button on the attempt's page, which may have been open for a while."""
+    seen = seen_on(page or page_of(client, attempt))
+    return client.post(f"{LIST}{attempt.pk}/{name}/", {"seen": seen}, follow=True)
+
+
+def submit(staff, page, **typed):
     """Submit the page's decision form, as a browser would."""
     target, form = re.search(r'action="([^"]+)" class="obh-decision">(.*?)</form>', page.text, re.S).groups()
     hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form))
-    return staff.post(target, {**hidden, "note": note, "confirm": "yes"}, follow=True)
+    return staff.post(target, hidden | typed, follow=True)
+
+
+def confirm(staff, page, note="Checked.", **typed):
+    return submit(staff, page, note=note, confirm="yes", **typed)
+
+
+def told(page):
+    [message] = page.context["messages"]
+    return f"{message.level_tag}: {message}"
 
 
 def member(*permissions):
@@ -133,7 +156,7 @@ def test_every_reason_is_explained_and_outside_text_stays_text(staff, reason):
     attempt = start(description="<i>tea</i>")
     attempts().update(review_reasons={reason: "<i>why</i>"})
     page = staff.get(f"{LIST}{attempt.pk}/change/").text
-    assert guidance.reviews(fresh(attempt), paid_by_another=False)[0]["happened"][:3] in page
+    assert re.search(r"</h2>\s*<p>.{40,}</p>\s*<p><strong>What to do:</strong> .{40,}</p>", page)
     assert history(attempt)[0].request_id in page
     assert "<i>" not in page
     assert attempt.get_absolute_url() not in page
@@ -175,8 +198,8 @@ def test_a_decision_that_applies_to_nothing_says_why(staff):
 
 def test_a_bulk_decision_counts_and_carries_on(obh, staff):
     page = confirm(staff, act(staff, "accept", [late(obh, "1"), start("2"), late(obh, "3")])).text
-    assert "2 done" in page
-    assert "1 not done" in page
+    assert "2 of 3: The payment was accepted." in page
+    assert "1 of 3: No money was received" in page
     assert attempts().paid().count() == 2
 
 
@@ -185,8 +208,8 @@ def test_checking_resends_under_atomic_requests_and_an_outage_is_a_message(obh, 
     selection = [prepare("1"), prepare("2")]
     obh.inject("outage")
     page = act(staff, "check", selection).text
-    assert "1 done" in page
-    assert "OBH could not be asked" in page
+    assert "1 of 2: Checked." in page
+    assert "1 of 2: No clear answer came" in page
     obh.go_down()
     assert staff.post(f"{LIST}{selection[0].pk}/check/").status_code == 302
 
@@ -231,7 +254,7 @@ def test_nothing_is_added_edited_or_deleted_and_acting_needs_a_post_with_csrf(st
         404,
         405,
     ]
-    assert staff.get(f"{url}/check/").status_code == 405
+    assert staff.get(f"{url}/check/").url == f"{url}/change/"
     assert "delete_selected" not in staff.get(LIST).text
     staff.handler.enforce_csrf_checks = True
     assert staff.post(f"{url}/check/").status_code == 403

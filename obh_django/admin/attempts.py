@@ -6,7 +6,7 @@ from django.contrib import admin
 from django.contrib.admin.helpers import ActionForm
 from django.contrib.admin.views.main import PAGE_VAR
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse_lazy
 from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -89,8 +89,10 @@ class PaymentAttemptAdmin(DetailAdmin, BooksAdmin):
             path("<int:object_id>/change/", view(require_safe(self.detail_view)), name=f"{name}_change"),
             path("<int:object_id>/<slug:name>/", view(self.operation_view), name=f"{name}_operate"),
         ]
-        for url in urls:  # Staff's actions call providers, and each row must commit by itself.
-            never_atomic(url.callback)
+        login = reverse_lazy("admin:login", current_app=self.admin_site.name)
+        for url in urls:
+            never_atomic(url.callback)  # Staff's actions call providers, and each row must commit by itself.
+            vars(url.callback)["login_url"] = login  # For LoginRequiredMiddleware.
         return urls
 
     def changelist_view(

@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
 from obh_django.admin.outcomes import in_both_units
-from obh_django.models import PaymentAttempt
+from obh_django.models import PaymentAttempt, Refund
 from obh_django.services import refunds
 from obh_django.text import as_typed
 
@@ -100,23 +100,10 @@ def preview_refund(attempt: PaymentAttempt, posted: QueryDict) -> dict[str, Any]
 class SettleRefundForm(DecisionForm):
     def own_fields(self, attempts: Sequence[PaymentAttempt]) -> dict[str, forms.Field]:
         pending = {str(refund.pk): refund for refund in refunds.pending(attempts[0])}
-        label = gettext("%(amount)s, sent %(when)s, bank order number %(number)s")
-        choices = [
-            (
-                pk,
-                label
-                % {
-                    "amount": in_both_units(r.amount),
-                    "when": dates.display(r.created_at),
-                    "number": r.order_number,
-                },
-            )
-            for pk, r in pending.items()
-        ]
         return {
             "refund": forms.TypedChoiceField(
                 label=_("Refund"),
-                choices=choices,
+                choices=[(pk, _describe(refund)) for pk, refund in pending.items()],
                 coerce=pending.get,
                 initial=next(iter(pending), None),
                 widget=forms.RadioSelect,
@@ -137,3 +124,12 @@ class SettleRefundForm(DecisionForm):
             and (problem := refunds.why_not_settle(refund, succeeded=succeeded))
         ):
             self.add_error("succeeded", problem)
+
+
+def _describe(refund: Refund) -> str:
+    facts = {
+        "amount": in_both_units(refund.amount),
+        "when": dates.display(refund.created_at),
+        "number": refund.order_number,
+    }
+    return gettext("%(amount)s, sent %(when)s, bank order number %(number)s") % facts

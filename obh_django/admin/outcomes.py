@@ -20,7 +20,7 @@ def after(name: str, attempt: PaymentAttempt, refund: Refund | None, *, has_chan
     level, text = _of_refund(name, refund) if refund else _of_operation(name, attempt, has_changed)
     if attempt.needs_review:
         reasons = _(", ").join(str(Reason(reason).label) for reason in attempt.review_reasons)
-        return max(level, WARNING), f"{text} {_('It needs review: %(reasons)s.') % {'reasons': reasons}}"
+        return max(level, WARNING), text + " " + _("It needs review: %(reasons)s.") % {"reasons": reasons}
     if delivery.unsent_completions(attempt):
         level = max(level, WARNING)
     return level, text if refund else f"{text} {guidance.summary(attempt)}"
@@ -70,7 +70,7 @@ def changed(attempt: PaymentAttempt) -> str:
     if last is None or not last.actor:
         return text
     facts = {"what": last.get_action_display(), "who": last.actor}
-    return f"{text} {_('The latest in its history: %(what)s, by %(who)s.') % facts}"
+    return text + " " + _("The latest in its history: %(what)s, by %(who)s.") % facts
 
 
 def explain(error: Exception) -> str:

@@ -83,7 +83,7 @@ def _run(
     if problem and not entry:
         return messages.ERROR, problem
     return outcomes.after(
-        operation.name, attempt, entry and entry.refund, has_changed=attempt.version != version
+        operation.name, attempt, entry.refund if entry else None, has_changed=attempt.version != version
     )
 
 

@@ -1,0 +1,67 @@
+import pytest
+
+from obh_django import services
+from tests.helpers import commits, fresh, start
+from tests.test_admin import LIST, act, buttons, confirm, member, page_of, press, submit, told
+
+
+@pytest.fixture
+def paid(obh):
+    obh.use_bank("mellat")
+    return obh.pay(start())
+
+
+def ask_refund(staff, attempt, amount):
+    return submit(staff, press(staff, attempt, "send_refund"), amount=amount)
+
+
+@commits
+def test_a_refund_is_shown_in_both_units_and_a_double_click_sends_it_once(obh, staff, paid):
+    page = ask_refund(staff, paid, "۳۰٬۰۰۰")
+    for fact in ("30,000 rials", "3,000 tomans", "20,000 rials", "2,000 tomans", paid.masked_card_number):
+        assert fact in page.text
+    assert obh.kept() == 50_000
+    first, second = told(confirm(staff, page)), told(confirm(staff, page))
+    assert first == second
+    assert first.startswith("success: The bank refunded 30,000 rials")
+    assert obh.kept() == 20_000
+
+
+def test_a_bad_amount_is_named_on_the_form_and_changes_nothing(obh, staff, paid):
+    problems = {"50,001": "too much", "۰": "more than zero", "-5": "more than zero"}
+    problems |= dict.fromkeys(["10.5", "۱۰٫۵", "1,5", "ten"], "without a fraction")
+    for amount, problem in problems.items():
+        assert problem in ask_refund(staff, paid, amount).text, amount
+        assert problem in confirm(staff, press(staff, paid, "refund"), amount=amount).text, amount
+    assert (obh.kept(), fresh(paid).version) == (50_000, paid.version)
+
+
+def test_part_of_a_payment_can_be_marked_refunded(obh, staff):
+    attempt = obh.pay(start())
+    page = confirm(staff, press(staff, attempt, "refund"), amount=" 20 000 ")
+    assert "Partly refunded" in page.text
+    assert (fresh(attempt).refunded_amount, fresh(attempt).outcome) == (20_000, "paid")
+    assert "record it with “Mark refunded”" in told(act(staff, "send_refund", [attempt]))
+
+
+def test_moving_money_has_its_own_permission(paid):
+    decider = member("view", "reconcile")
+    assert buttons(decider, paid) == ["refund"]
+    assert decider.post(f"{LIST}{paid.pk}/send_refund/").status_code == 403
+    assert buttons(member("view", "refund"), paid) == ["send_refund"]
+
+
+@commits
+@pytest.mark.parametrize(
+    ("fault", "answer", "refunded"), [("lost_answer", "yes", 50_000), ("lost_request", "no", 0)]
+)
+def test_staff_settle_a_refund_that_had_no_answer(obh, staff, clock, paid, fault, answer, refunded):
+    obh.inject(fault, on="refund")
+    assert "Do not refund it again" in told(confirm(staff, ask_refund(staff, paid, "50000")))
+    assert buttons(staff, paid) == ["settle_refund"]
+    page, refund = press(staff, paid, "settle_refund"), services.refunds.of(paid).get()
+    assert "Wait until five minutes" in confirm(staff, page, refund=refund.pk, succeeded="no").text
+    clock.advance(minutes=6)
+    assert told(confirm(staff, page, refund=refund.pk, succeeded=answer)).startswith("success")
+    assert fresh(paid).refunded_amount == refunded == 50_000 - obh.kept()
+    assert str(refund.order_number) in page_of(staff, paid).text
