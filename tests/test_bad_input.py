@@ -1,9 +1,15 @@
-"""Property tests: no input is a 500, and none but OBH's readable answer changes state."""
+"""Property tests: no input is a 500, and none but a provider's readable answer pays.
+
+INPUT_EXAMPLES=1000 makes a long run, with fresh randomness.
+"""
 
 import json
+import os
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from unittest import mock
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 from django.test import Client
@@ -12,10 +18,17 @@ from hypothesis import strategies as st
 
 from obh_django import services
 from obh_django.exceptions import OutcomeUnknown, ServiceRefused
-from obh_django.providers import http
+from obh_django.models import ProviderState
+from obh_django.providers import BANKS, http
 from tests.helpers import at_obh, attempts, fresh, heard, post_webhook, prepare, start
 
-quick = settings(max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+quick = settings(
+    max_examples=int(os.environ.get("INPUT_EXAMPLES", 30)),
+    derandomize="INPUT_EXAMPLES" not in os.environ,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 
 text = st.text(st.characters()) | st.sampled_from(
     ["\0", "\ud800", "9" * 5000, "0001-01-01T00:00:00+23:59", "😀" * 70, "http://["]
@@ -88,8 +101,11 @@ def test_any_answer_that_is_not_obhs(unchanged, settings, status, body, header):
         for attempt in attempts():
             with pytest.raises((OutcomeUnknown, ServiceRefused)):
                 services.sync_payment(attempt)
-        with suppress(OutcomeUnknown, ServiceRefused):
-            assert services.list_gateways() == []
+        try:
+            gateways = services.list_gateways()
+        except (OutcomeUnknown, ServiceRefused):
+            gateways = []
+    assert gateways == []
     assert unchanged()
 
 
@@ -123,3 +139,119 @@ def test_an_odd_deciding_field_never_pays_the_order(obh, field, value):
     with answering(200, json.dumps({"data": payment}).encode()), suppress(OutcomeUnknown):
         services.sync_payment(attempt)
     assert fresh(attempt).outcome in ("waiting", "review")
+
+
+@pytest.fixture(params=BANKS)
+def new_tab(request, obh, settings):
+    """Gives a new order's attempt, and its tab at each bank."""
+    obh.use_bank(request.param)
+    settings.OBH_MAX_TRIES = 1
+
+    def new_tab():
+        ProviderState.current().delete()  # A bank that counts as down would not be asked.
+        attempt = start(next(orders), gateway=request.param, customer_mobile="09123456789")
+        return attempt, obh.open_tab(attempt)
+
+    return new_tab
+
+
+FORM = "application/x-www-form-urlencoded"
+field_text = text | st.sampled_from(
+    ["", "0", "OK", "-1", "۱۲۳", "1e3", "9" * 64, "0" * 900 + "1", "<a>&", "ſuccess"]
+)
+content_types = st.sampled_from(
+    [
+        *[FORM] * 4,
+        *[f"{FORM}; charset={charset}" for charset in ("utf-16", "cp1256", "rot13", "none")],
+        *[f"multipart/form-data; boundary={boundary}" for boundary in ("x", "", "x; charset=utf-7")],
+        *[f"text/plain; charset={charset}" for charset in ("utf-16", "hex", "idna", "unicode_escape")],
+        "application/json",
+        "",
+    ]
+)
+
+
+@quick
+@given(data=st.data())
+def test_any_callback_from_a_customer_who_has_not_paid(obh, new_tab, data):
+    attempt, tab = new_tab()
+    # What paying would bring, with some fields spoilt, so that the input gets past the first check.
+    forged = tab.books.callback(replace(tab.books.payments[tab.token], receipt="123456"), lapsed=False)
+    names = st.sampled_from(sorted(forged.fields))
+    fields = forged.fields | data.draw(st.dictionaries(names | field_text, field_text, max_size=2))
+    encoding = data.draw(st.sampled_from(["utf-8", "utf-8", "cp1256", "utf-16"]))
+    form = urlencode(fields, encoding=encoding, errors="backslashreplace")
+    part = b'--x\r\nContent-Disposition: form-data; name="%s"%s\r\n\r\n\xff\0\r\n--x--'
+    odd_bodies = bodies | st.sampled_from(
+        [part % (b"ResCode", b""), part % (b"a", b'; filename="b"'), b"a&" * 5000]
+    )
+
+    response = Client().generic(
+        data.draw(st.sampled_from(["GET", "POST"])),
+        urlsplit(forged.url).path,
+        data.draw(st.just(form.encode()) | odd_bodies),
+        CONTENT_TYPE=data.draw(content_types),
+        QUERY_STRING=data.draw(st.just(form) | st.just("") | st.binary().map(lambda b: b.decode("latin-1"))),
+    )
+    assert response.status_code in (200, 302, 303, 400, 413)
+    assert (fresh(attempt).received_amount, obh.kept(attempt.order_id)) == (None, 0)
+
+
+def soap(operation, result, prologue=""):
+    return (
+        f'{prologue}<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>'
+        f"<{operation}Response><return>{result}</return></{operation}Response></s:Body></s:Envelope>"
+    )
+
+
+LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+#: Were their entities expanded, the first would say "settled" and the second would fill the memory.
+ENTITIES = [
+    soap("bpVerifyRequest", "&ok;", '<!DOCTYPE s [<!ENTITY ok "45">]>'),
+    soap("bpVerifyRequest", "&e9;", f'<!DOCTYPE s [<!ENTITY e0 "0">{LAUGHS}]>'),
+    soap("bpVerifyRequest", "&file;", '<!DOCTYPE s [<!ENTITY file SYSTEM "no-such-file">]>'),
+]
+#: Every bank's ways to say that it has the money.
+SUCCESS = {0, 43, 45, 100, 101}
+
+
+def is_no_success(value):
+    try:
+        return isinstance(value, bool) or int(value) not in SUCCESS
+    except (TypeError, ValueError, OverflowError):
+        return True
+
+
+codes = (values | st.integers(-60, 120) | st.sampled_from(["9003", "9000", "0x0", "0 0", [0]])).filter(
+    is_no_success
+)
+answers = st.one_of(
+    bodies,
+    st.builds(str.encode, st.sampled_from(ENTITIES), st.sampled_from(["utf-8", "utf-16", "utf-16-le"])),
+    codes.map(lambda code: soap("bpVerifyRequest", code).encode(errors="replace")),
+    st.builds(
+        lambda code, odd, status: json.dumps(
+            {"ResCode": code, "Description": odd, "errors": {"code": code, "message": odd}}
+            | {"data": {"code": code, "status": status}, "result": {"status": code, "message": odd}}
+        ).encode(),
+        codes,
+        values,
+        values | st.sampled_from(["PAID", "VERIFIED", "FAILED"]),
+    ),
+)
+
+
+@quick
+@given(status=st.sampled_from([200, 200, 200, 302, 401, 422, 429, 500]), body=answers, header=text)
+@example(status=200, body=ENTITIES[0].encode(), header="")
+@example(status=200, body=ENTITIES[1].encode("utf-16"), header="")
+def test_any_answer_to_a_verify_or_an_inquiry(obh, new_tab, status, body, header):
+    attempt, tab = new_tab()
+    with answering(status, body, {"Retry-After": header}) as exchange:
+        # Where the bank has an inquiry, the poll asks it. The callback then leads to a verify.
+        attempt.write(polled_at=None)
+        pages = [Client().get(f"/obh/status/{attempt.public_id}/")]
+        ProviderState.current().delete()
+        pages.append(tab.pay().come_back())
+    assert {page.status_code for page in pages} <= {200, 302, 303}
+    assert (exchange.called, fresh(attempt).received_amount) == (True, None)

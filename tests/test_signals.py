@@ -144,10 +144,12 @@ def test_retry_pending_refuses_a_transaction_on_any_database(obh, paid_at_bank, 
 @pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
 def test_without_autocommit_nothing_passes_for_delivered(obh, paid_at_bank, order, alias, monkeypatch):
     connections[alias].close()
-    with monkeypatch.context() as patch, suppress(RuntimeError):
+    delivered = 0
+    with monkeypatch.context() as patch, suppress(RuntimeError):  # It may refuse to run at all.
         patch.setitem(connections[alias].settings_dict, "AUTOCOMMIT", False)
-        assert services.retry_pending(order=order).delivered == 0
+        delivered = services.retry_pending(order=order).delivered
     connections[alias].close()
+    assert (delivered, heard()) == (0, [])
     obh.retry_pending()
     assert heard() == ["completed 1"]
 
