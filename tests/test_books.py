@@ -1,51 +1,211 @@
 import csv
 import io
-from datetime import timedelta
+import re
+from datetime import date, timedelta
 
 import pytest
+from asgiref.sync import async_to_sync
+from django.core.management import CommandError, call_command
+from django.test import AsyncClient, Client
+from django.utils import timezone
 
-from obh_django import services
+from obh_django import dates, services
+from obh_django.admin import books
+from obh_django.books import exports
 from obh_django.exceptions import NeedsReview
+from obh_django.models import BankSession, Reason, Refund
 from obh_django.signals import payment_completed
-from tests.helpers import at_obh, late, raising, receiving, start
+from tests.helpers import at_obh, attempts, commits, duplicate, late, raising, receiving, start
+from tests.orders.models import User
 
 LIST = "/office/obh_django/paymentattempt/"
+ABAN = {"from": "1405/08/01", "to": "1405/08/30"}
+AZAR = {"from": "1405/09/01", "to": "1405/09/30"}
+
+
+@pytest.fixture
+def go_to(clock, staff, monkeypatch):
+    """Set the clock by the Jalali calendar. Exports take several batches."""
+    monkeypatch.setattr(exports, "BATCH_SIZE", 2)
+
+    def go_to(day, **time):
+        clock.moment = dates.midnight(dates.parse_day(day)) + timedelta(**time)
+        staff.logout()  # Its session would expire.
+        staff.force_login(User.objects.get(is_superuser=True))
+
+    go_to("1405/08/10", hours=12)
+    return go_to
 
 
 def listed(staff, **query):
     return list(staff.get(LIST, query).context["cl"].result_list)
 
 
-def test_the_list_is_filtered_by_date(staff, clock):
-    old = start("1")
-    clock.advance(days=4)
-    new = start("2")
-    day = (old.created_at + timedelta(days=2)).date().isoformat()
-    assert listed(staff, to=day) == [old]
-    assert listed(staff, **{"from": day, "to": "2199-01-01"}) == [new]
-    assert staff.get(f"{LIST}export/", {"from": "soon"}).status_code == 400
+def download(staff, page, query):
+    response = staff.get(LIST + page, query)
+    content = b"".join(response.streaming_content)
+    assert content.startswith(b"\xef\xbb\xbf")
+    assert int(response["Content-Length"]) == len(content)
+    return content.decode()
+
+
+def lines(text):
+    return list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
 
 
 def exported(staff, **query):
-    response = staff.get(f"{LIST}export/", query)
-    content = b"".join(response.streaming_content)
-    assert content.startswith(b"\xef\xbb\xbf")
-    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+    return lines(download(staff, "export/", query))
+
+
+def statement(staff, query):
+    return {
+        (section["code"], account, bank): (figures.received, figures.refunded)
+        for section in staff.get(f"{LIST}statement/", query).context["sections"]
+        for account, bank, figures in section["rows"]
+    }
+
+
+def net(staff, query):
+    """The statement's, which its export must add up to."""
+    shown = sum(section["total"].net for section in staff.get(f"{LIST}statement/", query).context["sections"])
+    assert shown == sum(
+        int(line["Amount (rials)"]) for line in lines(download(staff, "statement/export/", query))
+    )
+    return shown
+
+
+def command(*arguments):
+    call_command("obh_export", *arguments, stdout=(output := io.StringIO(newline="")))
+    return output.getvalue()
+
+
+@commits
+def test_a_closed_month_equals_its_export_and_the_banks_and_never_changes(obh, staff, go_to):
+    go_to("1405/08/01", seconds=1)
+    unaccepted = late(obh, "late")
+    obh.use_bank("mellat", "zarinpal")
+    obh.add_account("books", "sadad")
+    mellat = obh.pay(start("mellat", amount=700_001, customer_mobile="09123456789"))
+    services.refund_payment(mellat, amount=100_000)
+    obh.pay(start("sadad", amount=30_000, account="books"))
+    obh.fail(start("failed"))
+    go_to("1405/08/30", hours=23, minutes=58)
+    zarinpal = obh.pay(start("zarinpal", amount=90_000, gateway="zarinpal"))
+    straddling = obh.open_tab(start("straddling", amount=11_000))
+
+    closed, file = statement(staff, ABAN), download(staff, "statement/export/", ABAN)
+    assert closed["test", "default", "Mellat"] == (700_001, 100_000)
+    assert net(staff, ABAN) == obh.kept() == 770_001
+    assert net(staff, {**ABAN, "account": "books"}) == obh.kept("sadad") == 30_000
+    assert [(line["Date (Jalali)"][:10], line["Kind"], line["Order"]) for line in lines(file)] == [
+        ("1405-08-01", "payment", "late"),
+        ("1405-08-01", "payment", "mellat"),
+        ("1405-08-01", "refund", "mellat"),
+        ("1405-08-01", "payment", "sadad"),
+        ("1405-08-30", "payment", "zarinpal"),
+    ]
+
+    go_to("1405/09/01")
+    straddling.pay().come_back()
+    services.refund_payment(mellat, amount=200_000)
+    services.refund_payment(zarinpal)
+    services.accept_payment(unaccepted)
+    services.erase_personal_data("mellat")
+    assert statement(staff, ABAN) == closed
+    assert download(staff, "statement/export/", ABAN) == command("statement", "--month", "۱۴۰۵-۰۸") == file
+    assert net(staff, AZAR) == obh.kept() - 770_001 == -279_000
+
+
+def test_what_the_first_release_wrote_counts_once_on_its_own_dates(obh, staff, go_to):
+    attempt = obh.pay(start())
+    services.mark_refunded(attempt, amount=20_000)
+    go_to("1405/09/02")
+    attempts().update(booked_at=None, refunded_at=timezone.now(), pays_order=None)
+    assert (net(staff, ABAN), net(staff, AZAR)) == (30_000, -30_000)
+
+
+def test_money_that_is_found_after_a_month_has_closed_counts_in_the_next(obh, staff, go_to):
+    attempt = obh.pay(start(), come_back=False)
+    go_to("1405/09/02")
+    assert dates.jalali(services.sync_payment(attempt).completed_at).startswith("1405-08-10")
+    assert (net(staff, ABAN), net(staff, AZAR)) == (0, 50_000)
+
+
+def test_the_statement_notes_what_may_make_a_bank_differ(obh, staff, go_to):
+    late(obh, "late")
+    obh.use_bank("mellat")
+    Refund.current().create(attempt=obh.pay(start("pending")), amount=7_000, created_at=timezone.now())
+    BankSession.current().filter(attempt=obh.fail(start("stray"))).update(
+        state="stray", received_amount=9_000
+    )
+    notes = staff.get(f"{LIST}statement/", ABAN).context["notes"]
+    assert [[(row["order"], row["rials"]) for row in note["rows"]] for note in notes] == [
+        [("late", 50_000)],
+        [("pending", 7_000)],
+        [("stray", 9_000)],
+    ]
+    assert net(staff, ABAN) == 100_000
+
+
+def test_dates_are_typed_in_either_calendar_or_chosen_in_one_click(staff, go_to):
+    old = start("1")
+    go_to("1405/09/01")
+    new = start("2")
+    for day in ("1405-08-30", " ۱۴۰۵/۸/۳۰", "2026-11-21"):
+        assert listed(staff, to=day) == [old]
+    assert listed(staff, **{"from": "١٤٠٥/٠٩/٠١"}) == [new]
+    link = re.search(r'href="([^"]+)">Last month \(Aban\)', staff.get(LIST, {"q": "1"}).text)[1]
+    response = staff.get(link.replace("&amp;", "&"))
+    assert (response.context["cl"].query, list(response.context["cl"].result_list)) == ("1", [old])
 
 
 @pytest.mark.parametrize(
-    ("text", "cell"),
-    [("چای", "چای"), ("=1+1", "'=1+1"), ("@x", "'@x"), ("-2", "'-2"), ("a;=1+1", "a;'=1+1"), ("007", "'007")],
+    ("query", "message"),
+    [({"from": "1405/08/31"}, "has no day 31"), ({"from": "1405/08/02", "to": "1405/08/01"}, "is after")],
 )
-def test_the_export_keeps_text_and_long_numbers_as_they_are(obh, staff, text, cell):
-    attempt = obh.pay(start("1234567", description=text))
-    [row] = exported(staff)
-    assert (row["Description"], row["Bank reference number"]) == (cell, f"'{attempt.reference_number}")
-    assert (row["Order"], row["Received (rials)"]) == ("1234567", "50000")
+def test_a_bad_date_is_explained_and_never_dropped(staff, query, message):
+    start()
+    assert listed(staff, **query) == []
+    assert message in staff.get(LIST, query).text
+    for page in ("totals/", "export/", "statement/", "statement/export/", "overview/"):
+        response = staff.get(LIST + page, query)
+        assert (response.status_code, message in response.text) == (400, True), page
+    with pytest.raises(CommandError, match=message):
+        command("statement", *(f"--{name}={day}" for name, day in query.items()))
 
 
-def test_the_export_and_totals_tell_money_apart(obh, staff, settings):
-    obh.pay(start("paid"))
+def test_totals_name_their_filters_and_refuse_a_bad_one(staff):
+    query = {**ABAN, "q": "77", "status__exact": "completed", "amount": "5"}
+    assert staff.get(f"{LIST}totals/", query).context["filters"] == [
+        ("Created", "2026-10-23 to 2026-11-21"),
+        ("Search", "77"),
+        ("Status", "Completed"),
+        ("amount", "5"),
+    ]
+    for query in ({"review": "maybe"}, {"status__exact": "done"}, {"colour": "red"}):
+        assert staff.get(f"{LIST}totals/", query).status_code == 400
+    assert "no account named" in staff.get(f"{LIST}statement/", {"account": "boks"}).text
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"چای": "چای", "Decaf 2": "Decaf 2", "a;=1+1": "a;'=1+1"},
+        {text: f"'{text}" for text in ("=1+1", "@x", "-2", "007", "DEC-2026", "March 5", "true")},
+    ],
+)
+def test_the_export_keeps_text_and_long_numbers_as_they_are(obh, staff, cells):
+    attempt, *_others = [start(1234567 + index, description=text) for index, text in enumerate(cells)]
+    attempt, rows = obh.pay(attempt), exported(staff)[::-1]
+    assert [row["Description"] for row in rows] == list(cells.values())
+    assert rows[0]["Bank reference number"] == f"'{attempt.reference_number}"
+    assert (rows[0]["Order"], rows[0]["Received (rials)"]) == ("1234567", "50000")
+    assert rows[0]["Paid at (Jalali)"] == dates.jalali(attempt.completed_at)
+
+
+def test_the_export_and_totals_tell_money_apart_as_the_attempt_does(obh, staff, settings):
+    services.mark_refunded(obh.pay(start("paid")), amount=10_000)
+    attempts().update(review_reasons={Reason.RECEIVER_FAILED: "", Reason.UNLINKED: ""})
     late(obh, "late")
     services.mark_refunded(obh.pay(start("refunded")))
     obh.fail(start("failed"))
@@ -61,9 +221,104 @@ def test_the_export_and_totals_tell_money_apart(obh, staff, settings):
         ["late", "objected", "short"], "review"
     )
     totals = staff.get(f"{LIST}totals/").context["totals"]
-    assert [(each["received_environment"], each["money"], each["rials"]) for each in totals] == [
-        ("live", "paid", 3 * 10**9),
-        ("test", "paid", 50_000),
-        ("test", "refunded", 50_000),
-        ("test", "review", 100_007),
+    assert [
+        (each["received_environment"], each["money"], each["rials"], each["kept"]) for each in totals
+    ] == [
+        ("live", "paid", 3 * 10**9, 3 * 10**9),
+        ("test", "paid", 50_000, 40_000),
+        ("test", "refunded", 50_000, 0),
+        ("test", "review", 100_007, 100_007),
     ]
+    duplicate(obh, "twice")
+    assert [(row["Money"] == "paid", int(row["Refunded (rials)"])) for row in exported(staff)] == [
+        (each.outcome == "paid", each.refunded_amount) for each in attempts().order_by("-pk")
+    ]
+
+
+@pytest.mark.parametrize("page", ["export/", "statement/export/"])
+def test_an_export_is_whole_or_refused_with_a_command_that_writes_it(
+    obh, staff, go_to, monkeypatch, tmp_path, page
+):
+    for order in "abcde":
+        obh.pay(start(order))
+    attempts().update(created_at=timezone.now(), booked_at=timezone.now())  # Batches end inside a tie.
+    monkeypatch.setattr(books, "MOST_EXPORTED", 5)
+    whole = download(staff, page, ABAN)
+    assert sorted(line["Order"] for line in lines(whole)) == list("abcde")
+
+    monkeypatch.setattr(books, "MOST_EXPORTED", 4)
+    refusal = staff.get(LIST + page, ABAN)
+    assert (refusal.status_code, "more than 4 lines" in refusal.text) == (400, True)
+    monkeypatch.chdir(tmp_path)
+    call_command(*refusal.context["command"].split()[2:])
+    assert [file.read_bytes().decode() for file in tmp_path.iterdir()] == [whole]
+
+
+def test_under_asgi_an_export_is_not_read_into_memory(staff):
+    start("tea")
+    client = AsyncClient()
+    client.cookies = staff.cookies
+
+    async def fetch():
+        response = await client.get(f"{LIST}export/")
+        return response.is_async, b"".join([block async for block in response.streaming_content])
+
+    is_async, content = async_to_sync(fetch)()
+    assert (is_async, lines(content.decode())[0]["Order"]) == (True, "tea")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--month", "1405-13"], "no month 13"),
+        (["--month", "1405-08", "--to", "1405-08-02"], "either --month"),
+        (["--account", "boks"], "no account named"),
+        (["--output", "no/such/folder.csv"], "Could not write"),
+    ],
+)
+def test_the_command_explains_bad_input(obh, arguments, message):
+    with pytest.raises(CommandError, match=message):
+        command("attempts", *arguments)
+
+
+@commits
+def test_the_overview_keeps_days_environments_and_banks_apart(obh, staff, go_to, settings):
+    go_to("1405/08/10", hours=23, minutes=59)
+    hosted = late(obh, "hosted")
+    go_to("1405/08/11", seconds=1)
+    services.mark_refunded(hosted, amount=5_000)
+    obh.use_bank("mellat", "zarinpal")
+    settings.OBH_SIMULATOR = False
+    obh.pay(start("paid", amount=80_000))
+    obh.fail(start("cancelled"))
+    obh.open_tab(start("at-the-bank"))
+    obh.go_down("mellat")
+    for order in "abc":
+        obh.pay(start(order, amount=10_000))
+
+    response = staff.get(f"{LIST}overview/")
+    live, test = response.context["sections"]
+
+    def days(section):
+        return {bar.day: bar.figures.net for bar in section["bars"] if bar.up or bar.down}
+
+    assert days(live) == {date(2026, 11, 2): 110_000}
+    assert days(test) == {date(2026, 11, 1): 50_000, date(2026, 11, 2): -5_000}
+    assert [(each.bank, each.percent, each.unopened) for each in live["success"] + test["success"]] == [
+        ("Mellat", 50, 3),
+        ("Zarinpal", 100, 0),
+        ("OBH", 100, 0),
+    ]
+    assert re.search(r"Mellat</b>:\s+down since", response.text)
+    assert re.search(r"Zarinpal</b>:\s+no trouble seen", response.text)
+    assert "retry-pending has not run" in response.text
+    assert "?review=yes" in response.text
+    assert "style=" not in response.text
+    assert "up to 93 days" in staff.get(f"{LIST}overview/", {"from": "1404/01/01"}).text
+
+
+def test_the_books_need_the_view_permission(obh):
+    client = Client()
+    client.force_login(User.objects.create(email="new@shop.example"))
+    pages = ("overview/", "statement/", "statement/export/", "totals/", "export/")
+    assert {client.get(LIST + page, {"from": "soon"}).status_code for page in pages} == {403}

@@ -1,99 +1,106 @@
-"""The export and the totals. Both count what OBH took, which for a mismatch is not what was asked."""
+"""What the pages of totals and of the statement show, and the download of an export."""
 
-import csv
 import io
-import re
-from collections.abc import Iterator
-from datetime import datetime
-from typing import Any
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from itertools import groupby
+from typing import IO, Any
 
-from django.db.models import Case, Count, Q, Sum, Value, When
-from django.http import StreamingHttpResponse
-from django.utils import timezone
-from django.utils.translation import gettext_lazy as _
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
+from django.db.models import F
+from django.http import FileResponse, HttpRequest
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
 
-from obh_django.admin.finding import Attempts
-from obh_django.models import Reason, Status
+from obh_django.admin.periods import DateFilter
+from obh_django.books import labels
+from obh_django.books.statement import Figures, Statement
 
-MONEY_LABELS = {"paid": _("Paid an order"), "review": _("Under review"), "refunded": _("Refunded")}
-_MONEY = Case(
-    When(~Q(status=Status.COMPLETED), then=Value("")),
-    When(refunded_at__isnull=False, then=Value("refunded")),
-    When(Q(pays_order=None) | Q(review_reasons__has_key=Reason.OBJECTION.value), then=Value("review")),
-    default=Value("paid"),
-)
-_COLUMNS = {
-    "order_id": _("Order"),
-    "number": _("Attempt"),
-    "status": _("Status"),
-    "money": _("Money"),
-    "amount": _("Asked (rials)"),
-    "received_amount": _("Received (rials)"),
-    "environment": _("Environment"),
-    "gateway": _("Gateway"),
-    "reference": _("OBH reference"),
-    "trace_number": _("Trace number"),
-    "reference_number": _("Bank reference number"),
-    "masked_card_number": _("Card"),
-    "customer_mobile": _("Mobile"),
-    "description": _("Description"),
-    "idempotency_key": _("Idempotency key"),
-    "created_at": _("Created"),
-    "completed_at": _("Paid at"),
-    "refunded_at": _("Refunded at"),
-}
+MOST_NOTED = 20
 
 
-def totals(attempts: Attempts) -> list[dict[str, Any]]:
-    groups = (
-        attempts.filter(status=Status.COMPLETED)
-        .annotate(money=_MONEY)
-        .values("received_environment", "money")
-        .annotate(count=Count("*"), rials=Sum("received_amount"))
-        .order_by("received_environment", "money")
-    )
-    environments = {"test": _("Test"), "live": _("Live")}
+def name_filters(request: HttpRequest, changelist: Any) -> list[tuple[str, str]]:
+    """Raises ValueError for a filter that the list would drop or misread, since the sums would then mislead."""
+    named = [(_("Search"), changelist.query)] if changelist.query.strip() else []
+    specs, _has_filters, lookups, *_rest = changelist.get_filters(request)
+    unread = {name for name, values in changelist.get_filters_params().items() if any(values)} - set(lookups)
+    for spec in specs:
+        if isinstance(spec, DateFilter):
+            named.insert(0, (_("Created"), str(spec.period_form.require())))
+        elif unread.isdisjoint(spec.expected_parameters()):
+            continue
+        elif chosen := [str(each["display"]) for each in spec.choices(changelist) if each["selected"]]:
+            named.append((capfirst(spec.title), ", ".join(chosen)))
+        else:
+            continue
+        unread -= set(spec.expected_parameters())
+    if unread:
+        raise ValueError(
+            _("The filter “%(name)s” has a value that the list does not offer.") % {"name": min(unread)}
+        )
+    return named + [(name, ", ".join(request.GET.getlist(name))) for name in lookups]
+
+
+def totals_sections(totals: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    sections = []
+    for code, group in groupby(totals, key=lambda row: row["received_environment"]):
+        rows = list(group)
+        total = {name: sum(row[name] for row in rows) for name in ("count", "rials", "refunded", "kept")}
+        rows = [*rows, {"label": _("Together"), **total}] if len(rows) > 1 else rows
+        sections.append({"code": code, "name": labels.environment(code), "rows": rows})
+    return sections
+
+
+def statement_sections(statement: Statement) -> list[dict[str, Any]]:
+    sections = []
+    for code, group in groupby(statement.by_bank().items(), key=lambda item: item[0][0]):
+        rows = [(account, labels.bank(gateway), figures) for (_code, account, gateway), figures in group]
+        total = Figures.sum(figures for *_names, figures in rows)
+        sections.append({"code": code, "name": labels.environment(code), "rows": rows, "total": total})
+    return sections
+
+
+def statement_notes(statement: Statement) -> list[dict[str, Any]]:
+    """Whatever may make a bank's own figures differ from the statement."""
+    own = {"attempt_pk": F("pk"), "order": F("order_id"), "env": F("received_environment")}
+    related = {
+        "attempt_pk": F("attempt_id"),
+        "order": F("attempt__order_id"),
+        "env": F("attempt__environment"),
+    }
+    notes: dict[str, Any] = {
+        _(
+            "Counted above, and still under review. If you refund one, that counts on the day of the refund."
+        ): (statement.under_review().values(rials=F("received_amount"), **own)),
+        _(
+            "Not counted above: refunds that the bank has not confirmed. Each counts on the day that it does."
+        ): (statement.pending_refunds().values(rials=F("amount"), **related)),
+        _(
+            "Not counted above: extra money that a bank took, which staff return through the bank's own panel."
+        ): (statement.strays().values(rials=F("received_amount"), **related)),
+    }
     return [
-        {
-            **group,
-            "label": MONEY_LABELS[group["money"]],
-            "environment": environments.get(group["received_environment"], group["received_environment"]),
-        }
-        for group in groups
+        {"text": text, "rows": rows[:MOST_NOTED], "more": max(count - MOST_NOTED, 0)}
+        for text, rows in notes.items()
+        if (count := rows.count())
     ]
 
 
-def export(attempts: Attempts) -> StreamingHttpResponse:
-    # Resolved now: the rows are written after the request's language and time zone are gone.
-    header, zone = [str(label) for label in _COLUMNS.values()], timezone.get_current_timezone()
-    rows = attempts.annotate(money=_MONEY).values(*_COLUMNS, "received_environment")
-
-    def cell(value: object) -> object:
-        if isinstance(value, datetime):
-            return f"{value.astimezone(zone) if value.tzinfo else value:%Y-%m-%d %H:%M:%S}"
-        if isinstance(value, int):
-            return value if value < 10**15 else f"'{value}"
-        return _as_text(value) if isinstance(value, str) else value
-
-    def lines() -> Iterator[str]:
-        yield "\ufeff" + _line(header)  # Without the mark, Excel does not read the file as UTF-8.
-        for row in rows.iterator():
-            row["environment"] = row["received_environment"] or row["environment"]
-            yield _line([cell(row[name]) for name in _COLUMNS])
-
-    disposition = {"Content-Disposition": 'attachment; filename="payments.csv"'}
-    return StreamingHttpResponse(lines(), content_type="text/csv; charset=utf-8", headers=disposition)
+def download(request: HttpRequest, filename: str, write: Callable[[IO[str]], None]) -> FileResponse:
+    """Written to disk first, so that a failure is an error and a broken download is shorter than its length."""
+    text = io.TextIOWrapper(tempfile.TemporaryFile(), encoding="utf-8", newline="")  # noqa: SIM115
+    write(text)
+    file = text.detach()
+    file.seek(0)
+    response = FileResponse(
+        file, as_attachment=True, filename=filename, content_type="text/csv; charset=utf-8"
+    )
+    if isinstance(request, ASGIRequest):  # There Django would read a plain file into memory.
+        response.streaming_content = _blocks(file)
+    return response
 
 
-def _as_text(text: str) -> str:
-    """Put an apostrophe before whatever a spreadsheet would run, round, or take for a date."""
-    # Where Excel splits on semicolons, what follows one, or a line break, starts a cell.
-    text = re.sub(r"([;\t\r\n][\s\"]*)(?=[=+\-@])", r"\1'", text)
-    is_safe = not text or text[0].isalpha() or re.fullmatch(r"[1-9][0-9]{0,10}|[0-9]+\*+[0-9]+", text)
-    return text if is_safe else f"'{text}"
-
-
-def _line(cells: list[Any]) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer).writerow(cells)
-    return buffer.getvalue()
+async def _blocks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    while block := await sync_to_async(file.read)(2**16):
+        yield block

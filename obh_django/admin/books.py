@@ -1,36 +1,128 @@
+import shlex
+from functools import partial
+from typing import Any
+
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern, path
-from django.utils.translation import gettext
+from django.utils.translation import gettext as _
 from django.views.decorators.http import require_safe
 
-from obh_django.admin import accounting
+from obh_django import dates
+from obh_django.admin import accounting, overview
 from obh_django.admin.base import PagesAdmin
 from obh_django.admin.finding import Attempts
+from obh_django.admin.periods import PeriodForm
+from obh_django.books import exports
+from obh_django.books.periods import Period
+from obh_django.books.statement import Statement, of_account
+from obh_django.books.totals import totals
+
+#: What a web worker can write well within the usual timeout of 30 seconds.
+MOST_EXPORTED = 50_000
 
 
 class BooksAdmin(PagesAdmin):
+    change_list_template = "admin/obh_django/paymentattempt/dated_list.html"
+
     def books_urls(self) -> list[URLPattern]:
-        view, name = self.admin_site.admin_view, "obh_django_paymentattempt"
+        views: dict[str, Any] = {
+            "overview": self.overview_view,
+            "statement": self.statement_view,
+            "statement/export": self.statement_export_view,
+            "totals": self.totals_view,
+            "export": self.export_view,
+        }
         return [
-            path("export/", view(require_safe(self.export_view)), name=f"{name}_export"),
-            path("totals/", view(require_safe(self.totals_view)), name=f"{name}_totals"),
+            path(
+                f"{route}/",
+                self.admin_site.admin_view(require_safe(view)),
+                name=f"obh_django_paymentattempt_{route.replace('/', '_')}",
+            )
+            for route, view in views.items()
         ]
 
-    def export_view(self, request: HttpRequest) -> HttpResponseBase:
-        return accounting.export(self._filtered(request))
+    def overview_view(self, request: HttpRequest) -> HttpResponse:
+        attempts, form = self._visible(request), PeriodForm(request.GET, overview.last_30_days())
+        page = partial(self._render, request, "overview", _("Overview"), form=form, **overview.machinery())
+        try:
+            days = overview.days_of(form.require())
+        except ValueError as error:
+            return _refusal(page(error=error))
+        return page(sections=overview.sections(Statement(attempts, Period(days[0], days[-1])), days))
 
-    def totals_view(self, request: HttpRequest) -> HttpResponse:
-        return self._render(
-            request, "totals", gettext("Totals"), totals=accounting.totals(self._filtered(request))
+    def statement_view(self, request: HttpRequest) -> HttpResponse:
+        form = _statement_form(request)
+        page = partial(self._render, request, "statement", _("Statement"), form=form)
+        try:
+            statement = self._statement(request)
+        except ValueError as error:
+            return _refusal(page(error=error))
+        return page(
+            sections=accounting.statement_sections(statement), notes=accounting.statement_notes(statement)
         )
 
-    def _filtered(self, request: HttpRequest) -> Attempts:
+    def statement_export_view(self, request: HttpRequest) -> HttpResponseBase:
+        try:
+            statement = self._statement(request)
+        except ValueError:
+            return self.statement_view(request)
+        if statement.count_lines() > MOST_EXPORTED:
+            return self._too_large(request, "statement", statement.period)
+        ends = [dates.jalali(day) for day in (statement.period.first, statement.period.last) if day]
+        filename = f"{'_'.join(['statement', *ends])}.csv"
+        return accounting.download(request, filename, partial(exports.write_statement, statement))
+
+    def totals_view(self, request: HttpRequest) -> HttpResponse:
+        page = partial(self._render, request, "totals", _("Totals"), form=PeriodForm(request.GET))
+        try:
+            attempts, filters = self._filtered(request)
+        except ValueError as error:
+            return _refusal(page(error=error))
+        rows = totals(attempts)
+        return page(totals=rows, sections=accounting.totals_sections(rows), filters=filters)
+
+    def export_view(self, request: HttpRequest) -> HttpResponseBase:
+        try:
+            attempts, _filters = self._filtered(request)
+        except ValueError:
+            return self.totals_view(request)
+        if attempts.order_by()[MOST_EXPORTED:].exists():
+            return self._too_large(request, "attempts", PeriodForm(request.GET).require())
+        return accounting.download(request, "payments.csv", partial(exports.write_attempts, attempts))
+
+    def _too_large(self, request: HttpRequest, what: str, period: Period) -> HttpResponse:
+        options = {"--from": period.first, "--to": period.last, "--account": request.GET.get("account")}
+        words = [str(word) for option in options.items() if option[1] for word in option]
+        command = shlex.join(["python", "manage.py", "obh_export", what, *words, "--output", f"{what}.csv"])
+        back = self._url("statement" if what == "statement" else "changelist")
+        context = {"command": command, "what": what, "most": MOST_EXPORTED, "back": back}
+        return _refusal(self._render(request, "too_large", _("Too large to download"), **context))
+
+    def _visible(self, request: HttpRequest) -> Attempts:
         if not self.has_view_permission(request):
             raise PermissionDenied
+        return self.get_queryset(request)
+
+    def _statement(self, request: HttpRequest) -> Statement:
+        attempts = of_account(self._visible(request), request.GET.get("account", ""))
+        return Statement(attempts, _statement_form(request).require())
+
+    def _filtered(self, request: HttpRequest) -> tuple[Attempts, list[tuple[str, str]]]:
+        """The list's rows, and its filters in words."""
+        self._visible(request)
         try:
-            attempts: Attempts = self.get_changelist_instance(request).queryset
+            changelist = self.get_changelist_instance(request)
         except IncorrectLookupParameters:
-            raise BadRequest("The list's filters are not valid.") from None
-        return attempts
+            raise ValueError(_("The list's filters are not valid.")) from None
+        return changelist.queryset, accounting.name_filters(request, changelist)
+
+
+def _statement_form(request: HttpRequest) -> PeriodForm:
+    return PeriodForm(request.GET, Period(*dates.this_month(jalali=dates.is_persian())))
+
+
+def _refusal(page: HttpResponse) -> HttpResponse:
+    page.status_code = 400
+    return page

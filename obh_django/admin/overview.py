@@ -1,0 +1,92 @@
+"""What the overview shows."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from obh_django import dates, services
+from obh_django.books import banks, labels
+from obh_django.books.periods import DAY, Period, today
+from obh_django.books.statement import Figures, Statement
+from obh_django.services import backlog
+
+MOST_DAYS = 93
+#: The height of the chart, in the units of its SVG.
+HEIGHT = 500
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Payments rise from the axis, and refunds hang from it, on one scale."""
+
+    day: date
+    figures: Figures
+    axis: int
+    up: int
+    down: int
+
+    @property
+    def top(self) -> int:
+        return self.axis - self.up
+
+    @property
+    def label(self) -> str:
+        return dates.display(self.day)[-2:]
+
+
+def last_30_days() -> Period:
+    return Period(today() - 29 * DAY, today())
+
+
+def days_of(period: Period) -> list[date]:
+    first, last = period.first, period.last or today()
+    if first is None or not 0 <= (last - first).days < MOST_DAYS:
+        message = _(
+            "The chart needs a first day, and shows up to %(count)s days. The statement takes any period."
+        )
+        raise ValueError(message % {"count": dates.local_digits(MOST_DAYS)})
+    return [first + index * DAY for index in range((last - first).days + 1)]
+
+
+def machinery() -> dict[str, Any]:
+    standings, (unsent, unsent_since) = banks.standings(), backlog.unsent_reports()
+    return {
+        "health": services.health(),
+        "standings": standings,
+        "has_accounts": len({each.account for each in standings}) > 1,
+        "unsent": unsent,
+        "unsent_since": unsent_since,
+    }
+
+
+def sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
+    """One for each environment, since test money is never added to live money."""
+    by_day, success = statement.by_day(days), banks.success(statement)
+    found = []
+    for code in sorted({code for code, _day in by_day} | {each.environment for each in success}):
+        figures = [by_day.get((code, index), Figures()) for index in range(len(days))]
+        found.append(
+            {
+                "code": code,
+                "name": labels.environment(code),
+                "total": Figures.sum(figures),
+                "success": [each for each in success if each.environment == code],
+                **_chart(days, figures),
+            }
+        )
+    return found
+
+
+def _chart(days: list[date], figures: list[Figures]) -> dict[str, Any]:
+    most_in, most_out = max(each.received for each in figures), max(each.refunded for each in figures)
+
+    def height(rials: int) -> int:
+        return max(HEIGHT * rials // (most_in + most_out), 3) if rials else 0  # A little is still seen.
+
+    bars = [
+        Bar(day, each, axis=height(most_in), up=height(each.received), down=height(each.refunded))
+        for day, each in zip(days, figures, strict=True)
+    ]
+    return {"bars": bars, "most_in": most_in, "height": height(most_in) + height(most_out)}

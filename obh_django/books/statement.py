@@ -1,0 +1,120 @@
+"""Money in and out, each on the day that it was recorded here. No later event changes a day that has ended."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Self
+
+from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, Sum, Value, When
+from django.utils.translation import gettext as _
+
+from obh_django import accounts, dates
+from obh_django.books.periods import DAY, Period
+from obh_django.books.totals import PAID
+from obh_django.models import BankSession, PaymentAttempt, Refund, RefundStatus, SessionState, Status
+from obh_django.text import as_typed, one_line
+
+
+@dataclass
+class Figures:
+    """Rials, and how many movements they came in."""
+
+    received: int = 0
+    payments: int = 0
+    refunded: int = 0
+    refunds: int = 0
+
+    @property
+    def net(self) -> int:
+        return self.received - self.refunded
+
+    @classmethod
+    def sum(cls, parts: Iterable[Self]) -> Self:
+        return cls(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows that are each one movement of money, and that have its `moment` and its `rials`."""
+
+    kind: str
+    rows: QuerySet[Any]
+    #: The lookup that leads from a row to its attempt's columns.
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Statement:
+    attempts: QuerySet[PaymentAttempt]
+    period: Period
+
+    def sources(self) -> list[Source]:
+        """The one definition of what counts, and when. Every figure and every line comes from it."""
+        completed = self.attempts.filter(status=Status.COMPLETED)
+        refunds = self.of_attempts(Refund.current()).filter(status=RefundStatus.SUCCEEDED)
+        # The first release, which may still run during a deploy, sets no `booked_at` and stores no refund.
+        unbooked = completed.filter(booked_at=None)
+        marked = completed.filter(received_amount__gt=F("refunded_sum"))
+        return [
+            Source("payment", self._dated(completed, "booked_at", F("received_amount"))),
+            Source("payment", self._dated(unbooked, "completed_at", F("received_amount"))),
+            Source("refund", self._dated(refunds, "completed_at", F("amount")), "attempt__"),
+            Source("refund", self._dated(marked, "refunded_at", F("received_amount") - F("refunded_sum"))),
+        ]
+
+    def by_bank(self) -> dict[tuple[Any, ...], Figures]:
+        """By environment, account and gateway."""
+        return self._add_up("received_environment", "account", "gateway")
+
+    def by_day(self, days: list[date]) -> dict[tuple[Any, ...], Figures]:
+        """By environment, and position among `days`, which are the period's."""
+        ends = [When(moment__lt=dates.midnight(day + DAY), then=index) for index, day in enumerate(days)]
+        return self._add_up("received_environment", day=Case(*ends))
+
+    def count_lines(self) -> int:
+        return sum(source.rows.count() for source in self.sources())
+
+    def under_review(self) -> QuerySet[PaymentAttempt]:
+        """Counted, though staff may yet return them."""
+        in_period = self.period.holds("booked_at") | self.period.holds("completed_at") & Q(booked_at=None)
+        waiting = self.attempts.filter(in_period, needs_review=Value(True), status=Status.COMPLETED)
+        return waiting.filter(refunded_at=None).exclude(PAID)
+
+    def pending_refunds(self) -> QuerySet[Refund]:
+        """Not counted yet, though the bank may have made them."""
+        sent = Period(last=self.period.last).holds("created_at")
+        return self.of_attempts(Refund.current()).filter(sent, status=RefundStatus.PENDING)
+
+    def strays(self) -> QuerySet[BankSession]:
+        """Never counted, though the bank took them."""
+        sessions = self.of_attempts(BankSession.current())
+        return sessions.filter(self.period.holds("created_at"), state=SessionState.STRAY)
+
+    def of_attempts(self, rows: QuerySet[Any]) -> QuerySet[Any]:
+        return rows.filter(Exists(self.attempts.filter(pk=OuterRef("attempt_id"))))
+
+    def _dated(self, rows: QuerySet[Any], column: str, rials: Any) -> QuerySet[Any]:
+        dated: QuerySet[Any] = rows.filter(self.period.holds(column)).annotate(moment=F(column), rials=rials)
+        return dated.order_by()
+
+    def _add_up(self, *columns: str, **computed: Case) -> dict[tuple[Any, ...], Figures]:
+        found: dict[tuple[Any, ...], Figures] = defaultdict(Figures)
+        for source in self.sources():
+            groups = source.rows.annotate(**computed).values_list(
+                *(source.path + column for column in columns), *computed
+            )
+            for *key, total, count in groups.annotate(total=Sum("rials", default=0), count=Count("*")):
+                part = Figures(total, count) if source.kind == "payment" else Figures(0, 0, total, count)
+                found[tuple(key)] = Figures.sum([found[tuple(key)], part])
+        return dict(sorted(found.items()))
+
+
+def of_account(attempts: QuerySet[PaymentAttempt], name: str) -> QuerySet[PaymentAttempt]:
+    """Raises ValueError for a mistyped name, whose books would look empty. No name means every account."""
+    if not (name := as_typed(name)):
+        return attempts
+    own = attempts.filter(account=name)
+    if not accounts.NAME.fullmatch(name) or not (accounts.get(name).exists or own.exists()):
+        raise ValueError(_("There is no account named “%(name)s”.") % {"name": one_line(name, 64)})
+    return own
