@@ -9,13 +9,14 @@ from django.utils.translation import gettext_lazy as _
 
 from example_project.shop.models import Order, Product, Shipment
 from obh_django import services
+from obh_django.admin import OrderPaymentsMixin
 from obh_django.models import PaymentAttempt
 
 admin.site.register(Product, list_display=["name", "persian_name", "price", "stock"])
 
 
 @admin.register(Order)
-class OrderAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+class OrderAdmin(OrderPaymentsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
     list_display = ["id", "product", "quantity", "is_paid", "is_sent"]
     list_filter = ["is_paid"]
     readonly_fields = ["reserved", "is_paid", "is_sent", "gateway", "mobile", "account"]

@@ -150,3 +150,9 @@ def test_sending_an_order_bought_on_credit_tells_digipay(client, admin_client, o
     obh.retry_pending()
     assert [call.kind for call in obh.calls].count("deliver") == 1
     assert "on its way" in page(client, order)
+
+
+def test_staff_see_an_orders_payments_on_its_page(client, admin_client, obh, order):
+    press_pay(client, order)
+    link = reverse("admin:obh_django_paymentattempt_change", args=[obh.pay(order).pk])
+    assert link in admin_client.get(reverse("admin:shop_order_change", args=[order.pk])).text
