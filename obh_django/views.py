@@ -40,7 +40,8 @@ def public(view: View) -> View:
 
     @wraps(view)
     def wrapper(request: HttpRequest, *args: object, **kwargs: object) -> HttpResponse:
-        request.encoding = "utf-8"  # A request can name a charset, such as "hex", that decodes no text.
+        if request.encoding:  # A request can name a charset, such as "hex", that decodes no text.
+            request.encoding = "utf-8"
         response = view(request, *args, **kwargs)
         if "Cache-Control" not in response:
             add_never_cache_headers(response)
