@@ -70,7 +70,7 @@ def order_detail(request: HttpRequest, token: UUID) -> HttpResponse:
         "payment": next((each for each in attempts if each.outcome == "paid"), None),
         "held_by": held[0] if held else None,
         "is_sent": order.shipments.exclude(sent_at=None).exists(),
-        "gateways": gateways(order.account).values(),
+        "gateways": [] if order.is_paid else gateways(order.account).values(),
     }
     return render(request, "shop/order.html", context)
 

@@ -54,6 +54,7 @@ class Command(BaseCommand):
             obh.add_service(stand_ins.HOSTED)
             os.environ.update(stand_ins.environment(obh))
             if is_first_run:
+                self.stdout.write("Seeding the shop with some weeks of payments...")
                 logging.disable()  # The seeded trouble is deliberate.
                 seed(obh)
             children = []
