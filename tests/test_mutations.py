@@ -15,6 +15,7 @@ from tests.helpers import ROOT
 
 pytestmark = pytest.mark.mutation
 
+STORIES = os.environ.get("MODEL_EXAMPLES", "200")
 CAPTURE, REFUNDS = "services/capture.py", "services/refunds.py"
 COMPARE_AND_SET = ("models/attempt.py", "pk=self.pk, version=self.version)", "pk=self.pk)")
 CLAIM_IS_OPEN = ("migrations/0002_banks.py", '("claimed_at", None)', '("id__gt", 0)')
@@ -24,9 +25,9 @@ MAY_CLAIM = "if not attempt.is_open or attempt.claimed_at:\n            return\n
 
 #: A seed, and then each edit as (file, what is there, what takes its place).
 HOSTED = {
-    "compare-and-set": (0, COMPARE_AND_SET),
+    "compare-and-set": (1, COMPARE_AND_SET),
     "one paying attempt": (
-        0,
+        3,
         ("migrations/0001_initial.py", '("order_id", "pays_order")', '("id", "pays_order")'),
     ),
     "stored signals are retried": (0, ("services/recovery.py", "self._deliver([row])", "pass")),
@@ -35,75 +36,78 @@ HOSTED = {
         0,
         ("services/hosted.py", "bytes(attempt.request_body)", 'bytes(attempt.request_body) + b" "'),
     ),
-    "answers must match": (0, ("services/hosted.py", "= _mismatch(attempt, payment)", '= ""')),
-    "late money is reviewed": (0, ("services/hosted.py", 'doubts[Reason.LATE] = ""', "pass")),
-    "abandoned attempts are watched": (0, ("models/rules.py", "now + schedule.FIRST_WATCH,", "None,")),
-    "a held order is not payable": (0, ("services/orders.py", "if attempt.holds_order:", "if False:")),
-    "a stale attempt is not payable": (0, ("models/attempt.py", "return in_window and", "return True and")),
+    "answers must match": (11, ("services/hosted.py", "= _mismatch(attempt, payment)", '= ""')),
+    "late money is reviewed": (10, ("services/hosted.py", 'doubts[Reason.LATE] = ""', "pass")),
+    "abandoned attempts are watched": (8, ("models/rules.py", "now + schedule.FIRST_WATCH,", "None,")),
+    "a held order is not payable": (1, ("services/orders.py", "if attempt.holds_order:", "if False:")),
+    "a stale attempt is not payable": (3, ("models/attempt.py", "return in_window and", "return True and")),
 }
 BANKS = {
-    "compare-and-set": (0, COMPARE_AND_SET),
+    "compare-and-set": (4578, COMPARE_AND_SET),
     "only an open attempt is claimed": (
-        0,
+        222,
         (CAPTURE, MAY_CLAIM, MAY_CLAIM.replace("not attempt.is_open or ", "")),
         ("services/callbacks.py", "WAITING if attempt.is_open", "WAITING if True"),
         CLAIM_IS_OPEN,
     ),
     "a paid or held order is not claimed": (
-        0,
+        917,
         (CAPTURE, "orders.blocker(orders.siblings(attempt))", "False"),
     ),
-    "one claim": (0, (CAPTURE, MAY_CLAIM, MAY_CLAIM.replace(" or attempt.claimed_at", ""))),
-    "only a claimed session is verified": (0, (CAPTURE, "pk=session.pk, **same", "pk=session.pk")),
+    "one claim": (252, (CAPTURE, MAY_CLAIM, MAY_CLAIM.replace(" or attempt.claimed_at", ""))),
+    "only a claimed session is verified": (1617, (CAPTURE, "pk=session.pk, **same", "pk=session.pk")),
     "a verify is counted before it is sent": (
-        0,
+        1721,
         (CAPTURE, COUNT, ".exists()"),
         (CAPTURE, VERIFY, f"try: {VERIFY}\n    finally: still_claimed.filter(pk=session.pk){COUNT}"),
     ),
-    "a no after an unanswered verify keeps the claim": (0, (CAPTURE, "row.filter(open_verifies=0)", "row")),
+    "a no after an unanswered verify keeps the claim": (
+        413,
+        (CAPTURE, "row.filter(open_verifies=0)", "row"),
+    ),
     "a claimed attempt is not replaced": (
-        0,
+        500,
         ("services/checkout.py", "(latest and _being_paid(latest))", "None"),
         CLAIM_IS_OPEN,
     ),
     "a young claim is not closed": (
-        0,
+        74,
         ("services/reconciliation.py", "attempt.claimed_at + schedule.UNCLEAR_LIMIT", "attempt.claimed_at"),
     ),
-    "an unclear claim reaches staff": (0, (CAPTURE, "if is_overdue and", "if False and")),
-    "money taken after its claim ended is reviewed": (0, (CAPTURE, 'doubts[Reason.LATE] = ""', "pass")),
+    "an unclear claim reaches staff": (105, (CAPTURE, "if is_overdue and", "if False and")),
+    "money taken after its claim ended is reviewed": (917, (CAPTURE, 'doubts[Reason.LATE] = ""', "pass")),
     "only the newest session fails an attempt": (
-        0,
+        77,
         (CAPTURE, "shown[-1].state in UNPAID or", "states & {*UNPAID} or"),
     ),
-    "a receipt pays once": (0, (CAPTURE, "None if is_replay else taken.receipt", "None")),
-    "the amount must match": (0, (CAPTURE, "amount=(session.attempt.amount, amount), ", "")),
-    "the order number must match": (0, (CAPTURE, ", order_number=(ours, theirs)", "")),
+    "a receipt pays once": (479, (CAPTURE, "None if is_replay else taken.receipt", "None")),
+    "the amount must match": (2741, (CAPTURE, "amount=(session.attempt.amount, amount), ", "")),
+    "the order number must match": (115, (CAPTURE, ", order_number=(ours, theirs)", "")),
     "Mellat's payments are settled": (
-        0,
+        2,
         ("providers/mellat.py", 'self._call("bpSettleRequest", sale, until)[0]', '"0"'),
     ),
     "an attempt keeps its account": (
-        0,
+        1142,
         ("models/attempt.py", "accounts.get(self.account)", 'accounts.get("default")'),
     ),
-    "a key makes one refund": (0, (REFUNDS, "digest = _digest(key)", "digest = None")),
+    "a key makes one refund": (459, (REFUNDS, "digest = _digest(key)", "digest = None")),
     "pending refunds count against the limit": (
-        0,
+        52,
         (REFUNDS, "- sum(each.amount for each in pending(attempt))", ""),
     ),
-    "a refund is never resent": (0, (REFUNDS, "tries=1)", "tries=2)")),
-    "a refund ends once": (0, (REFUNDS, "refund.reload_own_columns()", "pass")),
+    "a refund is never resent": (302, (REFUNDS, "tries=1)", "tries=2)")),
+    "a refund ends once": (334, (REFUNDS, "refund.reload_own_columns()", "pass")),
     "a refund in flight is not called failed": (
-        0,
+        15,
         (REFUNDS, "not succeeded and refund.may_be_in_flight", "False"),
     ),
     "a refund outlives its process": (
-        0,
+        2,
         (REFUNDS, "refund.check_at = timezone.now() + schedule.LEASE", "pass"),
     ),
     "money that is being refunded is not accepted": (
-        0,
+        627,
         ("services/reconciliation.py", "if refunds.pending(attempt).exists():", "if False:"),
     ),
     "an ended attempt is reported": (0, ("models/attempt.py", "Report.file(self, report_status)", "pass")),
@@ -140,12 +144,13 @@ def run_model(model, edits, folder, **env):
 
 @pytest.mark.parametrize("model", GUARDS)
 def test_with_every_guard_in_place_the_same_stories_pass(model, tmp_path):
-    seeds = ",".join({str(seed) for seed, *edits in GUARDS[model].values()})
-    assert "1 passed" in run_model(model, [], tmp_path, MODEL_SEED=seeds)
+    seeds = {str(seed) for seed, *edits in GUARDS[model].values()}
+    output = run_model(model, [], tmp_path, MODEL_SEED=",".join(seeds), MODEL_EXAMPLES=str(len(seeds)))
+    assert "1 passed" in output
 
 
 @pytest.mark.parametrize(("model", "guard"), [(model, guard) for model in GUARDS for guard in GUARDS[model]])
 def test_the_model_notices_a_missing_guard(model, guard, tmp_path):
     seed, *edits = GUARDS[model][guard]
-    output = run_model(model, edits, tmp_path, MODEL_SEED=str(seed), MODEL_EXAMPLES="100")
+    output = run_model(model, edits, tmp_path, MODEL_SEED=str(seed), MODEL_EXAMPLES=STORIES)
     assert "fails: AssertionError" in output

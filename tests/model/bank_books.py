@@ -18,7 +18,7 @@ class Books(Model):
         super().__init__(obh, clock, troubles, seed)
         #: Tokens under a stated limit: staff closed the claim, or Digipay's tracking code went to another order.
         self.excused = set()
-        self.accepted, self.keyed_amounts = set(), defaultdict(set)
+        self.abandoned, self.accepted, self.keyed_amounts = set(), set(), defaultdict(set)
         #: A worker that stops after sending a report cannot know that it arrived.
         self.spare_reports = 0
         #: Whether a slow process has run since the last check.
@@ -76,7 +76,10 @@ class Books(Model):
         if {"late", "duplicate", "stray"} & row.review_reasons.keys():
             theirs = {each.token for each in sessions().filter(attempt__order_id=row.order_id)}
             assert theirs & self.excused, "a late or second payment needs staff"
+        if row.status == "abandoned":
+            self.abandoned.add(row.pk)
         if row.pays_order:
+            assert row.pk not in self.abandoned - self.accepted, "late money paid an order"
             [session] = [each for each in own if each.state == "taken"]
             payment = self.obh.banks[session.bank].payments[session.token]
             assert payment.state == "kept", "an order was paid without money"

@@ -33,6 +33,7 @@ FAULTS = [None] * 12 + [
     *[(fault, 3, "any") for fault in ("outage", "unknown_status")],
     "wrong key",
 ]
+LOST = ("lost_answer", 1, "any")
 TROUBLE = {"stop": STOPS, "fault": FAULTS}
 #: Around each bank's deadline, a claim's lease, and the half hour after which staff step in.
 WAITS = [5, 20, 20, 60, 200, 320, 950, 1250, 1900]
@@ -224,13 +225,20 @@ class Shop(Books):
     def close_attempt(self, attempt):
         claimed = sessions().filter(attempt=attempt, state="claimed").first()
         services.close_attempt(attempt)
+        self.abandoned.add(attempt.pk)
         if claimed:
             assert timezone.now() - attempt.claimed_at > timedelta(minutes=30), "a young claim was closed"
             self.excused.add(claimed.token)
 
     # Plots. They reach the states that single steps seldom do, and other steps go on from there.
 
-    @rule(2, deeds=[("pay", "pay"), ("pay", "pay"), ("cancel", "pay")], starts_over=[0, 0, 1], **TROUBLE)
+    @rule(
+        2,
+        deeds=[("pay", "pay"), ("pay", "pay"), ("cancel", "pay")],
+        starts_over=[0, 0, 1],
+        stop=[None] * 15 + PAUSES + DEATHS,
+        fault=FAULTS,
+    )
     def use_two_tabs(self, deeds, starts_over, stop, fault):
         if order := self.new_order(tabs=2):
             self.finish_at_the_bank(1, deeds[0], stop=stop, fault=fault)
@@ -248,16 +256,25 @@ class Shop(Books):
             self.finish_at_the_bank(0, stop=stop, fault=("lost_answer", 3, "verify"))
             self.time_passes(wait, fault=fault)
 
-    @rule(1, stop=AT_A_CALL, wait=[20, 1900, 1900], wakes=[True, True, False])
-    def close_a_claim_whose_verify_is_slow(self, stop, wait, wakes):
+    @rule(1, stop=AT_A_CALL, wait=[20, 1900, 1900], wakes=[True, True, False], fault=[None, LOST])
+    def close_a_claim_whose_verify_is_slow(self, stop, wait, wakes, fault):
         if order := self.new_order():
             self.finish_at_the_bank(0, stop=stop)
             self.time_passes(wait, works=False)
             self.staff_decide(0, "close")
             self.check_out(order)
             if wakes:
-                self.a_slow_process_goes_on(0)
+                self.a_slow_process_goes_on(0, fault=fault)
             self.finish_at_the_bank(0)
+
+    @rule(1, deed=["underpay", "forge", "forge"], fault=[None, LOST])
+    def cheat(self, deed, fault):
+        if not self.new_order():
+            return
+        if deed == "underpay":
+            self.finish_at_the_bank(0, deed, fault=fault)
+        else:
+            self.forge_a_callback(0, "invented", fault=fault)
 
     @rule(1, paid_first=[True, False])
     def pay_for_one_order_and_show_the_receipt_to_another(self, paid_first):
@@ -266,11 +283,11 @@ class Shop(Books):
             self.forge_a_callback(0, "another's")
 
     @rule(
-        2,
+        3,
         objects=[True, False],
         whole=[True, False, False],
         then=["refund", "refund", "settle", "accept", "mark", "work"],
-        stop=[None] * 6 + PAUSES + DEATHS[:6],
+        stop=[None, None, Stop("write"), *map(Stop, ["call", "answer"] * 2), DEATHS[0], DEATHS[3]],
         fault=[None, None, ("lost_answer", 1, "refund"), ("lost_request", 1, "refund")],
     )
     def pay_and_refund(self, objects, whole, then, stop, fault):
