@@ -45,7 +45,7 @@ SCENES = {
     ),
     "slow_bank": Scene(
         _("Slow to connect"),
-        _("The bank will hang for ten seconds. Press Pay, and meanwhile press Pay in a second tab."),
+        _("The bank will hang for ten seconds. Open a second tab, and press Pay in both at once."),
         {"name": "hang", "on": "open"},
     ),
     "bank_down": Scene(

@@ -53,9 +53,9 @@ def test_a_quantity_typed_without_update_is_what_is_paid_for(client, obh, order)
 def test_an_unpaid_attempt_frees_its_stock_and_says_so(client, obh, order, ending):
     press_pay(client, order)
     assert stock() == 2
-    getattr(obh, ending)(order)
+    attempt = getattr(obh, ending)(order)
     assert stock() == 3
-    assert "This payment was not made" in page(client, order)
+    assert attempt.user_message in page(client, order)
 
 
 def test_an_order_edited_at_the_bank_goes_to_review(client, obh, order):
