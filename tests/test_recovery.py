@@ -203,6 +203,13 @@ def test_limit_and_json(due):
     assert run("--limit=1")[0] == 0
 
 
+def test_a_pass_finishes_all_that_its_limit_let_it_take(obh, due):
+    due(4)
+    obh.server.latency = 0.05
+    tally = retry_pending(workers=2, limit=3)
+    assert (tally.resent, tally.ended_early) == (3, True)
+
+
 def test_order_ignores_the_schedule():
     wanted, other = prepare("12"), prepare("2")
     assert run("--order", " ۱۲")[0] == 0

@@ -146,7 +146,8 @@ class _Pass:
             if (row := next(line.rows, None)) is None:
                 line.is_empty = True
             elif self.stop.is_set() or self.allowance == 0:
-                line.is_halted = self.tally.ended_early = True
+                # Not halted, which would also drop the calls that it has taken and not yet made.
+                line.is_empty = self.tally.ended_early = True
             elif self._take(line, row) and self.allowance is not None:
                 self.allowance -= 1
         return served > 0
