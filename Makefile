@@ -16,11 +16,17 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/has-dev
-	.ci/with-servers $(BIN)/python -m benchmarks $(ARGS)
+benchmark: $(VENV)/has-dev .venv-peers/has-benchmark
+	SERVERS=postgres .ci/with-servers $(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/has-dev
-	.ci/with-servers $(BIN)/python -m benchmarks.soak $(ARGS)
+	SERVERS=postgres .ci/with-servers $(BIN)/python -m benchmarks.soak $(ARGS)
+
+# The other payment apps, which need PYTHON to be 3.12 or newer.
+.venv-peers/has-benchmark: pyproject.toml tests/peers/requirements.txt
+	test -d .venv-peers || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --editable '.[sadad]' 'psycopg[binary]' -r tests/peers/requirements.txt
+	@touch $@
 
 messages: $(VENV)/has-base
 	for app in obh_django example_project; do (cd $$app && \

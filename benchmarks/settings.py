@@ -1,9 +1,9 @@
 """The example's settings without the shop, so that no receiver is measured."""
 
-from example_project import settings as example
+from benchmarks.shop import settings as shop
 
-globals().update({name: value for name, value in vars(example).items() if name.isupper()})
-INSTALLED_APPS = [app for app in example.INSTALLED_APPS if not app.startswith("example_project")] + [
+globals().update({name: value for name, value in vars(shop).items() if name.isupper()})
+INSTALLED_APPS = [app for app in shop.INSTALLED_APPS if not app.startswith("example_project")] + [
     "benchmarks"
 ]
 ROOT_URLCONF = "benchmarks.urls"

@@ -1,6 +1,7 @@
 import os
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,8 +9,13 @@ from uuid import uuid4
 
 import psycopg
 
+from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET
+from obh_django.testing.server import StandIn
+
+BANKS = ("zarinpal", "sadad", "mellat", "digipay")
+MOBILE = "09123456789"
 #: The example's settings, as in production.
-QUIET = {"ENV_FILE": ".env.example", "DEBUG": "false", "LOG_LEVEL": "ERROR"}
+QUIET = {"ENV_FILE": ".env.example", "DEBUG": "false", "no_proxy": "*"}
 
 
 @contextmanager
@@ -31,3 +37,27 @@ def new_database(kind: str) -> Iterator[str]:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def environment(server: StandIn, *, hosted: bool) -> dict[str, str]:
+    """Every address and credential, so that none from the caller's own environment is used."""
+    settings = {
+        name: "" if hosted and not name.endswith("_URL") else value
+        for bank in server.banks.values()
+        for name, value in bank.settings().items()
+    }
+    settings |= {
+        "BASE_URL": server.url,
+        "SERVICE_KEY": SERVICE_KEY,
+        "WEBHOOK_SECRET": WEBHOOK_SECRET,
+        "RETURN_URL": server.ledger.return_urls[0],
+        "SIMULATOR": "true",
+        **dict.fromkeys(("BANK_PROXY", "GATEWAYS", "REPORTS"), ""),
+    }
+    return {f"OBH_{name}": value for name, value in settings.items()}

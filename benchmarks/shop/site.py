@@ -1,0 +1,65 @@
+"""The example shop as it runs in production: gunicorn with four workers, and `retry-pending --loop`."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from benchmarks.shop.browser import Browser, Dropped
+
+
+class Site:
+    def __init__(self, port: int, *, threads: int, loops: int) -> None:
+        gunicorn = f"-m gunicorn example_project.wsgi -b 127.0.0.1:{port} -w 4 --threads {threads} --preload"
+        env = os.environ | {"DATABASE_URL": os.environ["DATABASE_URL"] + "?conn_max_age=600"}
+        self.master = subprocess.Popen([sys.executable, *gunicorn.split(), "--log-level=critical"], env=env)
+        self.loops = [self._start_loop() for _ in range(loops)]
+        self.browser = Browser(port)
+        self.kills: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        try:
+            for _ in range(120):
+                with suppress(Dropped):
+                    self.browser.get("/")
+                    return self
+                time.sleep(0.5)
+            raise RuntimeError("The shop did not start.")
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exc_info: object) -> None:
+        """At once, since a worker may be waiting for a provider that hangs."""
+        workers = self._workers()
+        for process in (self.master, *self.loops):
+            process.kill()
+            process.wait()
+        for worker in workers:
+            with suppress(ProcessLookupError):
+                os.kill(worker, signal.SIGKILL)
+
+    def kill_something(self) -> None:
+        if (workers := self._workers()) and random.random() < 0.7:
+            with suppress(ProcessLookupError):
+                os.kill(random.choice(workers), signal.SIGKILL)
+                self.kills["gunicorn workers"] += 1
+        else:
+            loop = self.loops.pop(0)
+            loop.kill()
+            loop.wait()
+            self.loops.append(self._start_loop())
+            self.kills["retry-pending loops"] += 1
+
+    def _workers(self) -> list[int]:
+        children = Path(f"/proc/{self.master.pid}/task/{self.master.pid}/children")
+        return [int(pid) for pid in children.read_text().split()]
+
+    def _start_loop(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen([sys.executable, "manage.py", "retry-pending", "--loop", "-v0"])
