@@ -24,7 +24,8 @@ class OrderAdmin(OrderPaymentsMixin, admin.ModelAdmin):  # type: ignore[type-arg
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Order]:
         sent = Shipment.objects.filter(order=OuterRef("pk"), sent_at__isnull=False)
-        return super().get_queryset(request).annotate(is_sent=Exists(sent))
+        orders: QuerySet[Order] = super().get_queryset(request)
+        return orders.annotate(is_sent=Exists(sent))
 
     @admin.display(description=_("sent"), boolean=True)
     def is_sent(self, order: Any) -> bool:
