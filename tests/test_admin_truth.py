@@ -147,7 +147,7 @@ def test_the_list_filters_by_account_and_provider_and_names_the_bank(obh, staff)
     hosted, direct = start("1"), start("2", account="books")
     assert listed(staff, account="books") == listed(staff, provider="mellat") == [direct]
     assert listed(staff, account="default") == listed(staff, provider="obh") == [hosted]
-    assert 'field-bank">Mellat' in staff.get(LIST).text
+    assert "Mellat · Test" in staff.get(LIST).text
 
 
 def test_closing_an_unclear_claim_sends_staff_to_the_bank_first(obh, staff, clock):

@@ -32,7 +32,7 @@ class SkinnableActionForm(ActionForm):
 
 
 class PaymentAttemptAdmin(DetailAdmin, BooksAdmin):
-    list_display = ["attempt_number", "order_link", "badge", "money", "card", "bank", "environment", "date"]
+    list_display = ["attempt_number", "order_link", "badge", "money", "card", "date"]
     list_filter = [
         finding.ReviewFilter,
         DateFilter,
@@ -135,11 +135,12 @@ class PaymentAttemptAdmin(DetailAdmin, BooksAdmin):
 
     @admin.display(description=_("card"))
     def card(self, attempt: PaymentAttempt) -> str:
-        return format_html('<bdi dir="ltr">{}</bdi>', attempt.masked_card_number or "–")
-
-    @admin.display(description=_("gateway"), ordering="gateway")
-    def bank(self, attempt: PaymentAttempt) -> str:
-        return columns.name_of(attempt.gateway)
+        return format_html(
+            '<bdi dir="ltr">{}</bdi> <small>{} · {}</small>',
+            attempt.masked_card_number or "–",
+            columns.name_of(attempt.gateway),
+            attempt.get_environment_display(),
+        )
 
     @admin.display(description=_("created"), ordering="created_at")
     def date(self, attempt: PaymentAttempt) -> str:

@@ -1,0 +1,54 @@
+"""Needs django-unfold, Playwright and Chromium, as .ci/recipes provides them."""
+
+import shutil
+
+import pytest
+from django.contrib.staticfiles import finders
+from django.urls import path
+
+from obh_django.admin import PaymentAttemptAdmin
+from obh_django.models import PaymentAttempt
+from tests.helpers import fresh, late
+from tests.test_admin import LIST, confirm
+
+pytestmark = pytest.mark.recipes
+
+
+def test_an_action_can_be_run_under_the_unfold_skin(obh, staff, settings):
+    from playwright.sync_api import sync_playwright
+
+    settings.INSTALLED_APPS = ["unfold.apps.BasicAppConfig", *settings.INSTALLED_APPS]
+    from unfold.sites import UnfoldAdminSite
+
+    site = UnfoldAdminSite()
+    site.register(PaymentAttempt, PaymentAttemptAdmin)
+    attempt = late(obh)
+    settings.ROOT_URLCONF = (path("office/", site.urls),)
+    pages = {LIST: staff.get(LIST).content}
+    assert b"unfold/" in pages[LIST]
+    posted = []
+
+    def serve(route):
+        """From memory, since Django refuses queries inside Playwright's event loop."""
+        url = route.request.url.removeprefix("http://localhost")
+        if route.request.method == "POST":
+            posted.append(route.request.post_data)
+        if url.startswith("/static/") and (found := finders.find(url.removeprefix("/static/"))):
+            route.fulfill(path=found)
+        else:
+            route.fulfill(body=pages.get(url, b""), content_type="text/html")
+
+    def submit():
+        return staff.post(LIST, posted.pop(), "application/x-www-form-urlencoded")
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
+        page.route("**/*", serve)
+        page.goto(f"http://localhost{LIST}")
+        page.check("[name=_selected_action]")
+        page.select_option("[name=action]", "accept")
+        with page.expect_navigation():
+            page.get_by_role("button", name="Run").click()
+    assert "The payment was accepted" in confirm(staff, submit()).text
+    assert fresh(attempt).outcome == "paid"
