@@ -21,6 +21,11 @@ COMPARE_AND_SET = ("models/attempt.py", "pk=self.pk, version=self.version)", "pk
 CLAIM_IS_OPEN = ("migrations/0002_banks.py", '("claimed_at", None)', '("id__gt", 0)')
 VERIFY = "return (yield from calls.send(partial(bank.take, session.purchase(), until)))"
 COUNT = '.update(open_verifies=F("open_verifies") + 1)'
+COUNT_AFTERWARDS = f"""answer = yield partial(bank.take, session.purchase(), until)
+    still_claimed.filter(pk=session.pk){COUNT}
+    if isinstance(answer, Exception):
+        raise answer
+    return answer"""
 MAY_CLAIM = "if not attempt.is_open or attempt.claimed_at:\n            return\n        waiting"
 
 #: A seed, and then each edit as (file, what is there, what takes its place).
@@ -59,7 +64,7 @@ BANKS = {
     "a verify is counted before it is sent": (
         1721,
         (CAPTURE, COUNT, ".exists()"),
-        (CAPTURE, VERIFY, f"try: {VERIFY}\n    finally: still_claimed.filter(pk=session.pk){COUNT}"),
+        (CAPTURE, VERIFY, COUNT_AFTERWARDS),
     ),
     "a no after an unanswered verify keeps the claim": (
         413,
@@ -88,7 +93,7 @@ BANKS = {
         ("providers/mellat.py", 'self._call("bpSettleRequest", sale, until)[0]', '"0"'),
     ),
     "an attempt keeps its account": (
-        1142,
+        2,
         ("models/attempt.py", "accounts.get(self.account)", 'accounts.get("default")'),
     ),
     "a key makes one refund": (459, (REFUNDS, "digest = _digest(key)", "digest = None")),

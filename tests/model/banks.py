@@ -44,7 +44,7 @@ class Shop(Books):
 
     def __init__(self, obh, clock, troubles, seed):
         super().__init__(obh, clock, troubles, seed)
-        self.bank = BANKS[seed % 4]
+        self.bank, self.account = BANKS[seed % 4], ["default", "default", "branch"][seed % 3]
         obh.use_bank(self.bank, *[bank for bank in BANKS if bank != self.bank])
         obh.add_account("branch", *BANKS)
         self.tabs, self.slow, self.serials = [], [], count(1)
@@ -98,12 +98,16 @@ class Shop(Books):
         order=ORDERS,
         amount=[50_000, 50_000, 60_000],
         named=[True, False],
-        account=["default", "default", "branch"],
+        account=[None, "default", "branch"],
         **TROUBLE,
     )
-    def check_out(self, order, amount=50_000, named=True, account="default", stop=None, fault=None):
+    def check_out(self, order, amount=50_000, named=True, account=None, stop=None, fault=None):
         """A checkout that names no gateway fails over."""
-        details = {"gateway": self.bank if named else None, "account": account, "replace": True}
+        details = {
+            "gateway": self.bank if named else None,
+            "account": account or self.account,
+            "replace": True,
+        }
 
         def check_out():
             attempt = start(order, amount=amount, customer_mobile="09123456789", **details)
