@@ -1,6 +1,5 @@
 """Keeps Oscar's baskets, orders and payment sources in step with the payments. There may be no request."""
 
-from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -56,7 +55,7 @@ def place_order(attempt: PaymentAttempt, **kwargs: Any) -> None:
     )
     source.debit(paid, attempt.reference_number)
     _record_refunds(attempt, source)  # Staff may have returned a part before they accepted the rest.
-    transaction.on_commit(partial(view.send_order_placed_email, order), robust=True)
+    transaction.on_commit(lambda: view.send_order_placed_email(order), robust=True)
 
 
 @receiver([signals.payment_failed, signals.payment_abandoned, signals.payment_refunded])

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 from django.test import Client
 from django.utils import timezone
 from oscar.apps.checkout.applicator import SurchargeApplicator
@@ -111,7 +112,11 @@ def test_the_page_shows_the_code_that_runs_here():
     assert [name for name, code in blocks if code not in (folder / name).read_text()] == []
 
 
-def test_a_basket_is_frozen_until_it_is_paid_and_then_is_one_order(obh, provider, customer, mailoutbox):
+@pytest.mark.parametrize("atomic", [True, False])
+def test_a_basket_is_frozen_until_it_is_paid_and_then_is_one_order(
+    obh, provider, customer, mailoutbox, atomic, monkeypatch
+):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", atomic)
     attempt = customer.check_out()
     assert (Basket.objects.get().status, Order.objects.count()) == ("Frozen", 0)
     tab = obh.open_tab(attempt).pay()
@@ -278,8 +283,10 @@ def test_another_browser_is_not_shown_the_order(obh, customer):
     assert stranger.get("/checkout/preview/?payment=nonsense").status_code == 404
 
 
-def test_a_mail_server_that_is_down_costs_no_order(obh, customer, settings):
+def test_a_mail_server_that_is_down_costs_no_order(obh, customer, settings, caplog):
     attempt = customer.check_out()
     settings.EMAIL_BACKEND = "no.such.Backend"
     assert obh.pay(attempt).outcome == "paid"
     assert Order.objects.count() == 1
+    assert "No module named 'no'" in caplog.text
+    assert "callback of payment_completed failed" not in caplog.text
