@@ -13,8 +13,8 @@ from django.http import FileResponse, HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
+from obh_django.admin.columns import name_of
 from obh_django.admin.periods import DateFilter
-from obh_django.books import labels
 from obh_django.books.statement import Figures, Statement
 
 MOST_NOTED = 20
@@ -42,22 +42,26 @@ def name_filters(request: HttpRequest, changelist: Any) -> list[tuple[str, str]]
     return named + [(name, ", ".join(request.GET.getlist(name))) for name in lookups]
 
 
+def money_name(environment: str) -> str:
+    return {"live": _("Live money"), "test": _("Test money")}.get(environment, environment)
+
+
 def totals_sections(totals: list[dict[str, Any]]) -> list[dict[str, Any]]:
     sections = []
     for code, group in groupby(totals, key=lambda row: row["received_environment"]):
         rows = list(group)
         total = {name: sum(row[name] for row in rows) for name in ("count", "rials", "refunded", "kept")}
         rows = [*rows, {"label": _("Together"), **total}] if len(rows) > 1 else rows
-        sections.append({"code": code, "name": labels.environment(code), "rows": rows})
+        sections.append({"code": code, "name": money_name(code), "rows": rows})
     return sections
 
 
 def statement_sections(statement: Statement) -> list[dict[str, Any]]:
     sections = []
     for code, group in groupby(statement.by_bank().items(), key=lambda item: item[0][0]):
-        rows = [(account, labels.bank(gateway), figures) for (_code, account, gateway), figures in group]
+        rows = [(account, name_of(gateway), figures) for (_code, account, gateway), figures in group]
         total = Figures.sum(figures for *_names, figures in rows)
-        sections.append({"code": code, "name": labels.environment(code), "rows": rows, "total": total})
+        sections.append({"code": code, "name": money_name(code), "rows": rows, "total": total})
     return sections
 
 

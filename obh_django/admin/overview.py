@@ -1,13 +1,15 @@
 """What the overview shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from obh_django import dates, services
-from obh_django.books import banks, labels
+from obh_django.admin.accounting import money_name
+from obh_django.admin.columns import name_of
+from obh_django.books import banks
 from obh_django.books.periods import DAY, Period, today
 from obh_django.books.statement import Figures, Statement
 from obh_django.services import backlog
@@ -54,7 +56,7 @@ def machinery() -> dict[str, Any]:
     standings, (unsent, unsent_since) = banks.standings(), backlog.unsent_reports()
     return {
         "health": services.health(),
-        "standings": standings,
+        "standings": [replace(each, bank=name_of(each.bank)) for each in standings],
         "has_accounts": len({each.account for each in standings}) > 1,
         "unsent": unsent,
         "unsent_since": unsent_since,
@@ -63,14 +65,15 @@ def machinery() -> dict[str, Any]:
 
 def sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
     """One for each environment, since test money is never added to live money."""
-    by_day, success = statement.by_day(days), banks.success(statement)
+    by_day = statement.by_day(days)
+    success = [replace(each, bank=name_of(each.bank)) for each in banks.success(statement)]
     found = []
     for code in sorted({code for code, _day in by_day} | {each.environment for each in success}):
         figures = [by_day.get((code, index), Figures()) for index in range(len(days))]
         found.append(
             {
                 "code": code,
-                "name": labels.environment(code),
+                "name": money_name(code),
                 "total": Figures.sum(figures),
                 "success": [each for each in success if each.environment == code],
                 **_chart(days, figures),
@@ -83,7 +86,7 @@ def _chart(days: list[date], figures: list[Figures]) -> dict[str, Any]:
     most_in, most_out = max(each.received for each in figures), max(each.refunded for each in figures)
 
     def height(rials: int) -> int:
-        return max(HEIGHT * rials // (most_in + most_out), 3) if rials else 0  # A little is still seen.
+        return max(HEIGHT * rials // (most_in + most_out), 6) if rials else 0  # A little is still seen.
 
     bars = [
         Bar(day, each, axis=height(most_in), up=height(each.received), down=height(each.refunded))

@@ -9,7 +9,6 @@ from django.db.models import Count, F, Q
 from django.utils import timezone
 
 from obh_django import accounts, providers
-from obh_django.books import labels
 from obh_django.books.statement import Statement
 from obh_django.models import BankSession, ProviderState, SessionState, Status
 from obh_django.services import monitoring
@@ -54,7 +53,7 @@ def success(statement: Statement) -> list[Success]:
         )
     )
     rows: list[Any] = [*direct.order_by("name"), *hosted.order_by()]
-    return [Success(bank=labels.bank(row.pop("name")), **row) for row in rows]
+    return [Success(bank=row.pop("name"), **row) for row in rows]
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def standings() -> list[Standing]:
             states |= {(account.name, each.code): ProviderState() for each in providers.in_use(account)}
     states |= {(state.account, state.provider): state for _each, state in monitoring.troubled_providers()}
     return [
-        Standing(account, labels.bank(code), state)
+        Standing(account, code, state)
         for (account, code), state in states.items()
         if code != providers.Finance.code
     ]
