@@ -53,6 +53,7 @@ def told(page, situation, picture=None):
 def look_over(page, picture, *, reloads=False):
     """The page is in the customer's language, fits their screen, and leads back to the shop."""
     page.wait_for_load_state()
+    page.evaluate("stop()")  # Its own reload would race with the test's next step.
     is_persian = page.viewport_size == PHONE
     words = " ".join(page.locator("h1, p, dt, .obh-button").all_inner_texts()).replace("OBH", "")
     assert bool(re.search("[A-Za-z0-9]", words)) != is_persian, words
