@@ -65,3 +65,11 @@ def test_staff_settle_a_refund_that_had_no_answer(obh, staff, clock, paid, fault
     assert told(confirm(staff, page, refund=refund.pk, succeeded=answer)).startswith("success")
     assert fresh(paid).refunded_amount == refunded == 50_000 - obh.kept()
     assert str(refund.order_number) in page_of(staff, paid).text
+
+
+@commits
+def test_a_second_refund_warns_of_one_that_is_pending(obh, staff, paid):
+    assert "An earlier refund" not in press(staff, paid, "send_refund").text
+    obh.inject("lost_answer", on="refund")
+    services.refund_payment(paid, amount=10_000)
+    assert "An earlier refund is pending" in press(staff, paid, "send_refund").text

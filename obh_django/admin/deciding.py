@@ -16,6 +16,7 @@ from obh_django.admin.base import PagesAdmin
 from obh_django.admin.finding import Attempts
 from obh_django.admin.operations import OPERATIONS, Operation
 from obh_django.models import HistoryEntry, PaymentAttempt
+from obh_django.services import refunds
 from obh_django.text import redirect_target
 
 
@@ -100,6 +101,7 @@ class DecidingAdmin(PagesAdmin):
             "form": form,
             "rows": list(zip(columns.rows(attempts), obstacles, strict=True)),
             "has_claim": any(attempt.claimed_at for attempt in attempts),
+            "has_pending_refund": any(refunds.pending(attempt).exists() for attempt in attempts),
             "seen": " ".join(f"{pk}:{version}" for pk, version in seen.items()),
             "target": self._url("operate", attempts[0].pk, operation.name),
             "back": self._back(request, attempts[0]),
