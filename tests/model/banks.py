@@ -305,6 +305,7 @@ class Shop(Books):
                 self.time_passes(130)
             else:
                 self.staff_decide(0, then)
+                self.a_slow_process_goes_on(0)
 
     def come_to_rest(self):
         self.troubles.clear()
