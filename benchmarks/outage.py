@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
@@ -22,17 +22,39 @@ TABS = 50
 OTHER_BANK = "zarinpal"
 #: Seconds. The watch is long enough to take in one of the probes that look for the outage's end.
 QUIET, LONGEST_UNKNOWN, WATCH = 8, 90, 45
-#: Of each timed action, when it began and how long it took.
-Samples = list[tuple[float, float]]
+FEWEST_SAMPLES = 3
 
 
-def keep_timing(action: Callable[[], object], pause: float, stop: threading.Event) -> Samples:
-    samples = []
-    while not stop.wait(pause):
-        began = time.monotonic()
-        action()
-        samples.append((began, time.monotonic() - began))
-    return samples
+class Timer:
+    """Repeats an action in the background, and notes when it began and how long it took."""
+
+    def __init__(
+        self, pool: ThreadPoolExecutor, action: Callable[[], object], pause: float, stop: threading.Event
+    ) -> None:
+        self.samples: list[tuple[float, float]] = []
+        self._running = pool.submit(self._repeat, action, pause, stop)
+
+    def _repeat(self, action: Callable[[], object], pause: float, stop: threading.Event) -> None:
+        while not stop.wait(pause):
+            began = time.monotonic()
+            action()
+            self.samples.append((began, time.monotonic() - began))
+
+    def wait_for_samples(self, since: float) -> None:
+        while sum(began >= since for began, _took in self.samples) < FEWEST_SAMPLES:
+            self.raise_any_error()
+            time.sleep(0.1)
+
+    def raise_any_error(self) -> None:
+        if self._running.done():
+            self._running.result()
+
+
+def watch(timers: list[Timer], seconds: float) -> None:
+    began = time.monotonic()
+    time.sleep(seconds)
+    for timer in timers:
+        timer.wait_for_samples(began)
 
 
 def buy_and_pay(browser: Browser, server: StandIn, product: int) -> None:
@@ -87,9 +109,9 @@ def hang(provider: str, scale: float) -> None:
                 buy_and_pay(browser, server, product)
                 browser.get("/")
             try:
-                home = pool.submit(keep_timing, partial(browser.get, "/"), 0.05, stop)
-                payments = pool.submit(keep_timing, partial(buy_and_pay, browser, server, product), 0.5, stop)
-                time.sleep(max(QUIET * scale, 2))
+                home = Timer(pool, partial(browser.get, "/"), 0.05, stop)
+                payments = Timer(pool, partial(buy_and_pay, browser, server, product), 0.5, stop)
+                watch([home, payments], QUIET * scale)
                 server.own_faults[provider].inject("hang", times=None)
                 hung_at = time.monotonic()
                 tabs = [
@@ -97,20 +119,19 @@ def hang(provider: str, scale: float) -> None:
                     for index, load in enumerate(loads)
                 ]
                 known_at = wait_until_known(provider)
-                time.sleep(max(WATCH * scale, 8))
+                watch([home, payments], max(WATCH * scale, 8))
             finally:
                 stop.set()
     assert not Order.objects.filter(is_paid=False).exists()
-    print(f"{provider} hangs: known after {known_at - hung_at:.1f} s; {TABS} tabs made {_sum(tabs)} loads")
-    report("home page", home.result(), hung_at, known_at)
-    report(f"payments through {OTHER_BANK}", payments.result(), hung_at, known_at)
+    made = sum(tab.result() for tab in tabs)
+    print(f"{provider} hangs: known after {known_at - hung_at:.1f} s; {TABS} tabs made {made} loads")
+    report("home page", home, hung_at, known_at)
+    report(f"payments through {OTHER_BANK}", payments, hung_at, known_at)
 
 
-def _sum(tabs: list[Future[int]]) -> int:
-    return sum(tab.result() for tab in tabs)
-
-
-def report(name: str, samples: Samples, hung_at: float, known_at: float) -> None:
+def report(name: str, timer: Timer, hung_at: float, known_at: float) -> None:
+    timer.raise_any_error()
+    samples = timer.samples
     quiet = [took * 1000 for began, took in samples if began + took < hung_at]
     meanwhile = [took for began, took in samples if began + took >= hung_at and began < known_at]
     known = [took * 1000 for began, took in samples if began >= known_at]

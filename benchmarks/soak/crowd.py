@@ -13,7 +13,7 @@ class Crowd:
     """A new customer comes only when no earlier one is ready, so the load follows the shop's speed."""
 
     def __init__(self, visits: Iterator[Steps[None]], threads: int) -> None:
-        self.started = 0
+        self.started = self.steps = 0
         self.errors: Counter[str] = Counter()
         self.stop = threading.Event()
         self._visits, self._lock = visits, threading.Lock()
@@ -35,6 +35,7 @@ class Crowd:
                 visit = self._next_ready()
                 if visit is None and not self._waiting:
                     return
+                self.steps += visit is not None
             if visit is None:
                 time.sleep(0.1)
             else:

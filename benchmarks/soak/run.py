@@ -22,6 +22,8 @@ from obh_django.testing.server import StandIn
 FAULT_RATE = 0.3
 REQUESTS_AT_ONCE = 16
 SECONDS_BETWEEN_KILLS = 2
+#: Or a slow machine would do little but restart processes.
+STEPS_BETWEEN_KILLS = 15
 SECONDS_TO_REST = 15 * 60
 
 
@@ -40,9 +42,12 @@ def trouble(site: Site, server: StandIn, customers: list[Customer], down: str, m
     outage, outage_began, told = min(max(count * 0.018, 15), 180), None, began
     server.faults.rate = FAULT_RATE
     crowd = Crowd((customer.shop(random.choice(products)) for customer in customers), REQUESTS_AT_ONCE)
+    steps_at_kill = 0
     while not crowd.wait(SECONDS_BETWEEN_KILLS):
         now = time.monotonic()
-        site.kill_something()
+        if crowd.steps >= steps_at_kill + STEPS_BETWEEN_KILLS:
+            steps_at_kill = crowd.steps
+            site.kill_something()
         if outage_began is None and crowd.started >= count / 3:
             outage_began = now
             server.own_faults[down].inject("outage", times=None)
