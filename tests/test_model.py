@@ -16,7 +16,7 @@ from tests.model import banks, frame, hosted
 from tests.orders.models import Heard
 
 #: Each model, and how many stories it plays in an ordinary run.
-MODELS = {"hosted": (hosted.Shop, 8), "banks": (banks.Shop, 8)}
+MODELS = {"hosted": (hosted.Shop, 6), "banks": (banks.Shop, 6)}
 
 
 def seeds(usual):

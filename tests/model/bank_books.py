@@ -1,6 +1,7 @@
 """What must hold between the shop's records and the banks' own books."""
 
 from collections import Counter, defaultdict
+from itertools import zip_longest
 
 from obh_django.models import BankSession, Refund
 from tests.helpers import attempts
@@ -11,6 +12,11 @@ TAKEN = ("taken", "stray")
 
 def sessions():
     return BankSession.current().select_related("attempt")
+
+
+def is_unstated(session):
+    """Sadad's answer to a repeated verify has no amount, so the one that the shop signed is recorded."""
+    return (session.bank, session.code) == ("sadad", "100")
 
 
 class Books(Model):
@@ -84,7 +90,8 @@ class Books(Model):
             payment = self.obh.banks[session.bank].payments[session.token]
             assert payment.state == "kept", "an order was paid without money"
             assert payment.merchant == row.account, "another account has the money"
-            assert payment.amount == row.amount or row.pk in self.accepted, "another amount paid an order"
+            is_excused = row.pk in self.accepted or is_unstated(session)
+            assert payment.amount == row.amount or is_excused, "another amount paid an order"
 
     def check_charges(self, everyone):
         charges = Counter()
@@ -97,7 +104,10 @@ class Books(Model):
 
     def check_refunds(self, everyone):
         refunds = list(Refund.current())
-        sent = Counter(call.target for call in self.obh.calls if call.kind == "refund")
+        # Digipay does nothing with a call whose login it refuses. That one is repeated after a new login.
+        kinds = [call.kind for call in self.obh.calls[1:]]
+        heeded = [call for call, then in zip_longest(self.obh.calls, kinds) if then != "login"]
+        sent = Counter(call.target for call in heeded if call.kind == "refund")
         for session in everyone:
             own = [each for each in refunds if each.attempt_id == session.attempt_id]
             if session.state != "taken" or not own:
@@ -109,7 +119,9 @@ class Books(Model):
             assert made <= Counter(each.amount for each in standing), (
                 "the bank made a refund that the shop denies"
             )
-            assert sum(each.amount for each in standing) <= payment.amount, "more was refunded than received"
+            assert sum(each.amount for each in standing) <= attempt.received_amount, (
+                "more was refunded than received"
+            )
             assert len(made.keys() & self.keyed_amounts[attempt.pk]) <= 1, "one key made two refunds"
             done = sum(each.amount for each in own if each.status == "succeeded")
             assert attempt.refunded_amount == done, "a refund was counted twice"
@@ -131,7 +143,8 @@ class Books(Model):
             assert is_fulfilled or attempt.needs_review or attempt.refunded_at, "money was lost"
             if session.verified_receipt or "replayed" not in attempt.review_reasons:
                 sent = [e.amount for e in refunds if e.attempt_id == attempt.pk and e.order_number]
-                booked[session.bank] += session.received_amount - sum(sent) * (session.state == "taken")
+                amount = self.payment_of(session).amount if is_unstated(session) else session.received_amount
+                booked[session.bank] += amount - sum(sent) * (session.state == "taken")
                 on_record.add(self.payment_of(session).token)
         for session in sessions().filter(state="closed", token__in=self.excused):
             payment = self.payment_of(session)
