@@ -38,7 +38,7 @@ class Kind(Enum):
     PROBE = auto()
 
 
-ROWS = [kind for kind in Kind if kind is not Kind.PROBE]
+ROWS: list[Kind] = [kind for kind in Kind if kind is not Kind.PROBE]
 
 
 def due(kind: Kind, now: datetime, order: Order | None = None) -> QuerySet[Any]:
