@@ -7,15 +7,16 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from contextlib import ExitStack, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 import requests
 
+from obh_django.testing.ledger import SERVICE_KEY
 from tests.helpers import ROOT, free_port, wait_until
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 README = (ROOT / "README.md").read_text()
 ENV = {
     name: value for name, value in os.environ.items() if not name.startswith(("DJANGO_", "OBH_", "PYTHON"))
@@ -45,36 +46,52 @@ def follow_the_readme(python, folder):
     add_blocks((ROOT / "docs/recipes.md").read_text(), project)
     shutil.copy(ROOT / "tests/recipe_checks.py", project / "shop/test_recipes.py")
 
-    exports = " ".join(re.findall(r"^export (.*)", README, re.M)).replace(":8001", f":{obh_port}")
-    env = ENV | dict(pair.split("=") for pair in exports.split())
-    commands = re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M)
-    output = "".join(run(python, *shlex.split(command), cwd=project, env=env) for command in commands)
+    exports = " ".join(re.findall(r"^export (.*)", README, re.M))
+    exports = exports.replace(":8001", f":{obh_port}").replace(":8000", f":{shop_port}")
+    zarinpal = ENV | dict(pair.split("=") for pair in exports.split())
+    hosted = ENV | {"OBH_BASE_URL": f"http://127.0.0.1:{obh_port}", "OBH_SERVICE_KEY": SERVICE_KEY}
+    *setup, refund = map(shlex.split, re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M))
+    output = "".join(run(python, *command, cwd=project, env=zarinpal) for command in setup)
     assert "Ran 16 tests" in output
+    run(python, *setup[-1], cwd=project, env=hosted)
 
-    shop = f"http://127.0.0.1:{shop_port}"
-    with ExitStack() as stack:
-        for command in (
-            f"-m obh_django.testing --port {obh_port} --shop {shop}/obh/",
-            f"manage.py runserver {shop_port} --noreload",
-        ):
-            server = stack.enter_context(subprocess.Popen([python, *command.split()], cwd=project, env=env))
-            stack.callback(server.terminate)
-        browser = stack.enter_context(requests.Session())
+    shop, stand_ins = f"http://127.0.0.1:{shop_port}", f"http://127.0.0.1:{obh_port}"
+
+    def pay(order, env):
+        with serving(python, f"manage.py runserver {shop_port} --noreload", project, env):
+            assert "Pay 25,000 tomans" in wait_until(lambda: answers(f"{shop}/orders/{order}/")).text
+            form = {"csrfmiddlewaretoken": browser.cookies["csrftoken"]}
+            bank = browser.post(f"{shop}/orders/{order}/", form, headers={"Referer": f"{shop}/"})
+            assert "Paid. Thank you!" in browser.post(bank.url, {"action": "pay"}).text
+            assert browser.get(f"{shop}/static/obh_django/pages.css").ok
+
+    def answers(url):
+        with suppress(requests.ConnectionError):
+            return browser.get(url)
+
+    command = f"-m obh_django.testing --bank zarinpal --port {obh_port} --shop {shop}/obh/"
+    with serving(python, command, project, ENV), requests.Session() as browser:
         browser.trust_env = False
-
-        def both_answer():
-            with suppress(requests.ConnectionError):
-                return browser.get(f"http://127.0.0.1:{obh_port}/control/ledger") and browser.get(
-                    f"{shop}/orders/1/"
-                )
-
-        assert "Pay 25,000 tomans" in wait_until(both_answer).text
-        bank = browser.post(f"{shop}/orders/1/", {"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
-        assert "Paid. Thank you!" in browser.post(bank.url, {"action": "pay"}).text
-        assert browser.get(f"{shop}/static/obh_django/pages.css").ok
+        wait_until(lambda: answers(stand_ins))
+        pay(1, zarinpal)
+        run(python, *refund, cwd=project, env=zarinpal)
+        pay(2, hosted)
+        ledger = browser.get(f"{stand_ins}/control/ledger").json()
+    assert [(each["amount"], each["refunded"]) for each in ledger["banks"]["zarinpal"].values()] == [(250_000,) * 2]
+    assert [each["status"] for each in ledger["payments"].values()] == ["completed"]
 
 
-def test_the_readme_leads_to_a_paid_order_and_the_recipes_work(tmp_path):
+@contextmanager
+def serving(python, command, project, env):
+    with subprocess.Popen([python, *command.split()], cwd=project, env=env) as server:
+        try:
+            yield
+        finally:
+            server.terminate()
+
+
+@pytest.mark.slow
+def test_the_readmes_project_pays_through_zarinpal_or_hosted_obh_by_settings_alone(tmp_path):
     follow_the_readme(sys.executable, tmp_path)
     add_blocks((ROOT / "docs/testing.md").read_text(), tmp_path / "mysite")
     pytest_run = (sys.executable, "-m", "pytest", "--ds", "mysite.settings", "shop/test_payments.py")
@@ -96,7 +113,7 @@ def test_the_installed_package_is_whole_and_takes_a_payment(source, tmp_path):
 
     [packages] = tmp_path.glob("venv/lib/*/site-packages")
     shipped = run("git", "ls-files", "obh_django", cwd=ROOT).split()
-    assert {".html", ".css", ".mo", ".typed"} <= {Path(name).suffix for name in shipped}
+    assert {".html", ".css", ".js", ".mo", ".typed"} <= {Path(name).suffix for name in shipped}
     assert [name for name in shipped if not (packages / name).exists()] == []
     assert [name for name in ("tests", "example_project", "benchmarks") if (packages / name).exists()] == []
     follow_the_readme(python, tmp_path)
@@ -113,5 +130,5 @@ def test_links_and_the_tests_that_docs_name_exist(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
-    sources = "".join(file.read_text() for file in ROOT.glob("tests/test_*.py"))
+    sources = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in sources] == []
