@@ -8,7 +8,7 @@ from typing import Any, cast
 from urllib.parse import urljoin, urlsplit
 
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, ObjectDoesNotExist
 from django.utils.module_loading import import_string
 
 from obh_django import conf
@@ -201,7 +201,13 @@ def further_accounts() -> Source:
 
 def _look_up(name: str) -> object:
     source = further_accounts()
-    return source.get(name) if isinstance(source, Mapping) else source(name)
+    try:
+        return source.get(name) if isinstance(source, Mapping) else source(name)
+    except (
+        LookupError,
+        ObjectDoesNotExist,
+    ):  # As a function that is written with get() says "no such account".
+        return None
 
 
 def _names() -> list[str]:

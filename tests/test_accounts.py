@@ -20,7 +20,7 @@ TENANTS = {}
 
 
 def tenant(name):
-    return TENANTS.get(name)
+    return TENANTS[name]
 
 
 def test_each_account_pays_into_its_own_terminal_or_service(obh):
@@ -55,6 +55,8 @@ def test_an_account_from_a_function_inherits_urls_and_never_a_credential(obh, se
     assert obh.retry_pending().reported == 0
     with pytest.raises(ImproperlyConfigured, match="MELLAT_USERNAME of the account 'half'"):
         prepare("2", account="half")
+    with pytest.raises(InvalidPayment, match="deleted"):
+        prepare("2", account="deleted")
 
 
 def test_one_accounts_wrong_key_stops_no_other(obh, settings, clock):

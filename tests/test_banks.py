@@ -10,6 +10,7 @@ from obh_django.services.transactions import write_alias
 from obh_django.testing.tabs import browse
 from tests import helpers
 from tests.helpers import attempts, commits, fresh, heard, meanwhile
+from tests.orders.models import User
 
 MOBILE = "09123456789"
 
@@ -116,12 +117,14 @@ def test_a_claimed_attempt_is_not_replaced_closed_or_abandoned(obh, start, clock
     assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("paid", False, 50_000)
 
 
-def test_closing_an_unclear_claim_ends_all_calls_about_it(obh, start, clock):
+@pytest.mark.parametrize("user", [User(email="staff@shop.example"), None], ids=["staff", "code"])
+def test_closing_an_unclear_claim_ends_all_calls_and_only_staff_end_its_review(obh, start, clock, user):
     tab = obh.open_tab(start()).pay()
     obh.go_down()
     tab.come_back()
     clock.advance(minutes=31)
-    attempt = services.close_attempt(attempts().get())
+    attempt = services.close_attempt(attempts().get(), user=user)
+    assert attempt.needs_review == (user is None)
     obh.come_up()
     obh.calls.clear()
     tab.come_back()

@@ -50,7 +50,9 @@ def follow_the_readme(python, folder):
     exports = exports.replace(":8001", f":{obh_port}").replace(":8000", f":{shop_port}")
     zarinpal = ENV | dict(pair.split("=") for pair in exports.split())
     hosted = ENV | {"OBH_BASE_URL": f"http://127.0.0.1:{obh_port}", "OBH_SERVICE_KEY": SERVICE_KEY}
-    *setup, refund = map(shlex.split, re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M))
+    *setup, refund = map(
+        shlex.split, re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M)
+    )
     output = "".join(run(python, *command, cwd=project, env=zarinpal) for command in setup)
     assert "Ran 16 tests" in output
     run(python, *setup[-1], cwd=project, env=hosted)
@@ -77,7 +79,9 @@ def follow_the_readme(python, folder):
         run(python, *refund, cwd=project, env=zarinpal)
         pay(2, hosted)
         ledger = browser.get(f"{stand_ins}/control/ledger").json()
-    assert [(each["amount"], each["refunded"]) for each in ledger["banks"]["zarinpal"].values()] == [(250_000,) * 2]
+    assert [(each["amount"], each["refunded"]) for each in ledger["banks"]["zarinpal"].values()] == [
+        (250_000,) * 2
+    ]
     assert [each["status"] for each in ledger["payments"].values()] == ["completed"]
 
 

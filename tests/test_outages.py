@@ -9,7 +9,7 @@ from django.test import Client
 from obh_django import services
 from obh_django.exceptions import CheckoutInProgress, OutcomeUnknown, PaymentRejected
 from obh_django.providers import BANKS, http
-from obh_django.services import recovery
+from obh_django.services import calls, recovery
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, fresh, heard, prepare, raising, receiving, start
 from tests.test_recovery import run
@@ -69,6 +69,50 @@ def test_after_three_silences_pages_answer_from_the_database_until_a_probe_succe
     assert [visit(each).status_code for each in later] == [302] * 3
 
 
+def test_a_slow_provider_is_spared_the_waiting_pages_and_still_takes_payments(
+    obh, client, clock, monkeypatch
+):
+    waiting = start("waiting")
+    monkeypatch.setattr(calls, "BRIEF_SECONDS", 0.05)
+    obh.server.latency = 0.2
+    for _ in range(2):
+        for _ in range(5):
+            clock.advance(seconds=2)
+            client.get(f"/obh/status/{waiting.public_id}/")
+        assert visit(prepare(len(obh.calls))).status_code == 302
+    assert [kind for _provider, kind in called(obh)].count("read") == 3
+
+
+def test_a_page_that_reloads_does_not_keep_its_attempt_from_the_worker(obh, clock):
+    attempt = prepare()
+    obh.go_down()
+    for _ in range(10):
+        visit(attempt)
+        clock.advance(seconds=5)
+    obh.come_up()
+    assert services.retry_pending().resent == 1
+
+
+def test_a_status_poll_does_not_keep_the_pay_page_from_the_bank(obh, client, clock):
+    obh.use_bank("zarinpal")
+    attempt = prepare()
+    visit(attempt)
+    clock.advance(seconds=5)
+    client.get(f"/obh/status/{attempt.public_id}/")
+    assert [visit(attempt).status_code for _ in range(2)] == [302, 200]
+
+
+def test_an_outage_at_the_bank_that_an_attempt_has_left_holds_up_nothing(obh, clock):
+    obh.use_bank("zarinpal", "mellat")
+    attempt = start()
+    obh.open_tab(attempt)
+    obh.go_down("zarinpal")
+    obh.open_tab(attempt)
+    for _ in range(3):
+        clock.advance(minutes=1)
+        assert services.retry_pending().exit_status == 0
+
+
 def test_refusals_that_a_visitor_can_provoke_are_no_outage(obh):
     for order in range(3):
         visit(prepare(order, amount=9_999, gateway="zarinpal"))
@@ -97,11 +141,15 @@ def test_the_last_bank_gets_every_try_and_a_named_one_never_gives_way(obh):
     assert [provider for provider, _kind in called(obh)] == ["zarinpal", *["sadad"] * 3, *["zarinpal"] * 3]
 
 
-def test_a_bank_that_refuses_the_shop_gives_way_and_is_reported(obh, settings):
+def test_a_bank_that_refuses_the_shop_gives_way_and_is_reported(obh, settings, clock):
     obh.use_bank("mellat", "sadad")
     settings.OBH_MELLAT_PASSWORD = "wrong"
     assert start().provider == "sadad"
     assert "OBH_MELLAT_" in " ".join(services.health().problems)
+    obh.use_bank("mellat", "sadad")
+    clock.advance(minutes=16)
+    services.retry_pending()
+    assert services.health().ok
 
 
 def test_a_first_return_in_an_outage_makes_no_call_and_the_worker_takes_the_money(obh, clock):

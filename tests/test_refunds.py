@@ -133,7 +133,7 @@ def test_an_unclear_refund_is_looked_up_where_the_bank_allows(obh, paid, clock, 
         [(100_000, status)],
         kept,
         1,
-        False,
+        status == "failed",
     )
 
 
@@ -148,6 +148,42 @@ def test_a_process_that_dies_while_refunding_leaves_it_to_staff(obh, paid, clock
     clock.advance(minutes=3)
     services.retry_pending()
     assert (list(fresh(attempt).review_reasons), sent(obh)) == (["refund_unclear"], 1)
+
+
+def test_a_refund_that_the_bank_has_registered_cannot_be_called_failed(obh, paid, clock):
+    attempt, obh.banks["digipay"].refund_status = paid("digipay"), 2
+    [refund] = refunds(services.refund_payment(attempt, amount=20_000))
+    clock.advance(minutes=31)
+    assert services.retry_pending().needing_review == 1
+    with pytest.raises(ReconciliationError, match="has registered"):
+        services.settle_refund(refund, succeeded=False)
+    obh.banks["digipay"].refund_status = 0
+    assert (obh.retry_pending().needing_review, fresh(attempt).refunded_amount) == (0, 20_000)
+
+
+@pytest.mark.parametrize(("ending", "fulfilled"), [(0, 0), (1, 1)], ids=["succeeds", "fails"])
+def test_an_order_is_not_fulfilled_while_its_whole_refund_is_pending(obh, clock, ending, fulfilled):
+    obh.use_bank("digipay")
+    attempt = start(gateway="digipay", customer_mobile="09123456789")
+    obh.banks["digipay"].refund_status = ending
+    obh.inject("unknown_status", times=None, on="refund_lookup")
+    with receiving(signals.payment_completed, raising(KeyError())):
+        obh.open_tab(attempt).pay().come_back()
+    services.refund_payment(attempt)
+    obh.retry_pending()
+    assert heard() == []
+    obh.come_up()
+    for _ in range(2):
+        obh.retry_pending()
+    assert heard().count("completed 1") == fulfilled
+
+
+def test_a_bank_whose_credentials_are_gone_is_sent_no_refund(obh, paid):
+    attempt = paid("mellat")
+    obh.use_bank("zarinpal")
+    with pytest.raises(ReconciliationError, match="OBH_MELLAT_TERMINAL_ID"):
+        services.refund_payment(attempt)
+    assert states(attempt) == []
 
 
 def test_a_pending_refund_blocks_accepting(obh, paid):

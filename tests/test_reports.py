@@ -95,6 +95,7 @@ def test_digipay_hears_of_the_delivery_of_a_credit_purchase(obh, trouble):
     with transaction.atomic(using=write_alias()) if trouble == "transaction" else nullcontext():
         services.confirm_delivery(attempt)
     assert bool(details.get("delivered")) == (trouble is None)
+    assert any("delivery" in problem for problem in services.health().problems) == (trouble == "outage")
     obh.come_up()
     obh.retry_pending()
     assert details["delivered"]

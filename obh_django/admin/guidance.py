@@ -28,6 +28,10 @@ _RETURN_BY_HAND = _("Once it has been returned outside this site, press “Mark 
 _DISMISS_UNLINKED = _(
     "It cannot be linked to this attempt. Settle it in OBH's dashboard, then dismiss the review."
 )
+_LOOK_IN_THE_PANEL = _(
+    "Look up the bank order number in the bank's own panel. If the bank kept the money, return it from there. "
+    "Then dismiss the review."
+)
 _SETTLE_FIRST = _("A refund of this payment is pending. Settle that first.")
 _ASK_A_COLLEAGUE = _("Pass this page to a colleague who may decide about payments.")
 
@@ -77,7 +81,7 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
         _("Give a developer the error below. Once it is mended, deliver the signal, or wait up to an hour."),
     ),
     Reason.UNCONFIRMED: (
-        _("The customer came back from the bank and may have paid, but OBH never confirmed it."),
+        _("The customer came back from the bank and may have paid, but the payment was never confirmed."),
         _(
             "Look up the reference in OBH's dashboard. If it is not paid there, dismiss the review. "
             "If it is paid and does not show here, settle it with the customer first."
@@ -120,6 +124,12 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
     Reason.REFUND_UNCLEAR: (
         _("A refund was sent, and the bank has not said whether it made it. It is never sent again."),
         _("Look for it in the bank's own panel, then press “Settle the refund” and say what you found."),
+    ),
+    Reason.REFUND_FAILED: (
+        _(
+            "A refund was pending, and the bank now says that it did not make it. The customer has not been repaid."
+        ),
+        _("Refund it again, or return the money another way and mark it refunded. Then dismiss the review."),
     ),
     Reason.REPORT_REFUSED: (
         _("OBH refused the report of this payment. The money and the order are not affected."),
@@ -178,6 +188,8 @@ def _advice(attempt: PaymentAttempt, reason: Reason, paid_by_another: bool, butt
         if reason != Reason.OBJECTION:
             advice = _REFUND if paid_by_another else _ACCEPT_OR_REFUND
         return f"{advice} {_RETURN_BY_BANK if 'send_refund' in buttons else _RETURN_BY_HAND}"
+    if reason == Reason.UNCONFIRMED and attempt.is_direct:
+        return _LOOK_IN_THE_PANEL
     if reason == Reason.UNLINKED and "link" not in buttons:
         return _DISMISS_UNLINKED
     if advice is _CHECK_OR_CLOSE or (advice is _FIND_AND_LINK and "link" not in buttons):

@@ -103,6 +103,7 @@ class Migration(migrations.Migration):
                 ("provider", models.CharField(max_length=16)),
                 ("failures", models.IntegerField(default=0)),
                 ("down_at", models.DateTimeField(null=True)),
+                ("cut_short", models.IntegerField(default=0)),
                 ("probed_at", models.DateTimeField(null=True)),
                 ("paused_until", models.DateTimeField(null=True)),
                 ("refusal", models.TextField(blank=True)),

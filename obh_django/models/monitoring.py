@@ -15,6 +15,8 @@ class ProviderState(Row):
     #: Calls in a row that went unanswered, and when the one that made it an outage did.
     failures = models.IntegerField(default=0)
     down_at = models.DateTimeField(null=True)
+    #: Calls that a waiting page gave up on, since the last quick answer. After three, only such pages stop calling.
+    cut_short = models.IntegerField(default=0)
     probed_at = models.DateTimeField(null=True)
     #: From a Retry-After header.
     paused_until = models.DateTimeField(null=True)

@@ -8,6 +8,8 @@ from obh_django.models.base import ScheduledRow
 
 #: Far longer than a call may take, since a bank can act on a request after we have stopped waiting.
 IN_FLIGHT = timedelta(minutes=5)
+#: The same for a refund that the bank has registered, and says that it is still working on.
+REGISTERED = timedelta(days=3)
 
 
 class RefundStatus(models.TextChoices):
@@ -51,4 +53,5 @@ class Refund(ScheduledRow):
 
     @property
     def may_be_in_flight(self) -> bool:
-        return self.status == RefundStatus.PENDING and timezone.now() < self.created_at + IN_FLIGHT
+        wait = REGISTERED if self.reference else IN_FLIGHT
+        return self.status == RefundStatus.PENDING and timezone.now() < self.created_at + wait

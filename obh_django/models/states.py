@@ -64,16 +64,26 @@ class Reason(models.TextChoices):
     REPLAYED = "replayed", _("Receipt used before")
     STRAY = "stray", _("Extra money taken")
     REFUND_UNCLEAR = "refund_unclear", _("A refund is unclear")
+    REFUND_FAILED = "refund_failed", _("A refund failed")
     REPORT_REFUSED = "report_refused", _("OBH refused the report")
 
 
 #: These are the shop's own business, and leave what the customer is told as it is.
-INTERNAL_REASONS = frozenset({Reason.RECEIVER_FAILED, Reason.REFUND_UNCLEAR, Reason.REPORT_REFUSED})
+INTERNAL_REASONS = frozenset(
+    {Reason.RECEIVER_FAILED, Reason.REFUND_UNCLEAR, Reason.REFUND_FAILED, Reason.REPORT_REFUSED}
+)
 #: These concern the attempt's own payment, so a new status or a decision about that payment clears them.
 PAYMENT_REASONS = frozenset(Reason) - INTERNAL_REASONS - {Reason.UNLINKED, Reason.STRAY}
 #: Staff settle these outside the app, and then dismiss them.
 DISMISSIBLE_REASONS = frozenset(
-    {Reason.UNLINKED, Reason.UNCONFIRMED, Reason.UNREADABLE, Reason.STRAY, Reason.REPORT_REFUSED}
+    {
+        Reason.UNLINKED,
+        Reason.UNCONFIRMED,
+        Reason.UNREADABLE,
+        Reason.STRAY,
+        Reason.REFUND_FAILED,
+        Reason.REPORT_REFUSED,
+    }
 )
 
 

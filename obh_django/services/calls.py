@@ -56,6 +56,10 @@ class Patience:
     def until(self) -> float:
         return self.started + self.seconds
 
+    def is_hurried(self, account: Account) -> bool:
+        """Whether it stops waiting before the account's settings would."""
+        return self.seconds < min(account.timeout(), account.deadline())
+
 
 def run(work: Work[T]) -> T:
     result = None
@@ -101,20 +105,24 @@ def retrying(
     try:
         if time.monotonic() >= patience.until:
             raise OutcomeUnknown(f"No time was left to ask {provider.name}.")
-        watch = outages.Watch(provider, patience.in_outage)
+        is_hurried = patience.is_hurried(provider.account)
+        watch = outages.Watch(provider, patience.in_outage, is_hurried=is_hurried)
         tries = 0
         while True:
-            tries += 1
+            tries, sent_at = tries + 1, time.monotonic()
             try:
                 result = yield from one_try()
             except CheckoutError as error:
-                watch.failed(error)
+                if is_hurried and time.monotonic() >= patience.until:
+                    watch.cut_short()
+                else:
+                    watch.failed(error)
                 wait = _wait_after(error, tries, patience, provider.account)
                 if wait is None or watch.is_probe:
                     raise
                 time.sleep(wait)
             else:
-                watch.answered()
+                watch.answered(was_slow=time.monotonic() > sent_at + BRIEF_SECONDS)
                 return result
     except NO_ANSWER as error:
         _report(error, attempt)

@@ -104,12 +104,17 @@ def _look(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Work[N
     for session in reversed(shown):
         is_in_doubt = session.state in PAYABLE or (session.state in UNPAID and session is shown[-1])
         if is_in_doubt and BANKS[session.bank].can_inquire and attempt.is_open and not attempt.claimed_at:
-            bank = calls.bank_of(attempt, session.bank)
-            standing = yield from calls.ask(
-                bank, partial(bank.inquire, session.purchase()), patience, attempt
-            )
-            attempt.retry_if_raced(partial(_record_standing, session, standing, origin))
+            # A bank that the attempt has left is in trouble of its own, which must not pass for this one's.
+            with suppress(*NO_ANSWER if session.bank != attempt.provider else ()):
+                yield from _inquire(session, origin, patience)
             claim(attempt, origin)
+
+
+def _inquire(session: BankSession, origin: Origin, patience: Patience) -> Work[None]:
+    attempt = session.attempt
+    bank = calls.bank_of(attempt, session.bank)
+    standing = yield from calls.ask(bank, partial(bank.inquire, session.purchase()), patience, attempt)
+    attempt.retry_if_raced(partial(_record_standing, session, standing, origin))
 
 
 def _record_standing(session: BankSession, standing: Standing, origin: Origin) -> None:
@@ -181,7 +186,8 @@ def _release(session: BankSession, answer: GoneBack | Declined, origin: Origin) 
     def decide() -> None:
         session.reload_own_columns()
         if session.state == SessionState.CLAIMED:
-            soon = timezone.now() + schedule.AT_ONCE
+            is_next = attempt.read_sessions().filter(state=SessionState.WAITING).exists()
+            soon = timezone.now() + (schedule.AT_ONCE if is_next else schedule.FIRST_READ)
             attempt.change(origin, clear=[Reason.UNCLEAR], claimed_at=None, check_at=soon, also=end_claim)
             log(logging.WARNING, f"The bank did not give up the money. {answer.message}", attempt)
         else:

@@ -43,7 +43,7 @@ def send(session: BankSession, origin: Origin, patience: Patience) -> Work[None]
         )
     except NO_ANSWER as error:
         if calls.trouble_of(error) is not Trouble.NOT_CALLED:
-            session.reschedule(timezone.now() + schedule.SOON, detail=str(error))
+            session.reschedule(schedule.back_off(session.created_at), detail=str(error))
         raise
     if refusal:
         session.write(check_at=None, detail=refusal.message)

@@ -23,6 +23,7 @@ from obh_django.models import (
     PaymentAttempt,
     Reason,
     Refund,
+    RefundStatus,
     Report,
     Route,
     Status,
@@ -58,6 +59,9 @@ def undelivered() -> QuerySet[HistoryEntry]:
 def lease(entry: HistoryEntry) -> bool:
     """Take the event for this process, and count a lease that ran out as a failure."""
     now = timezone.now()
+    if entry.signal == Event.COMPLETED and _is_being_refunded(entry.attempt):
+        _still_waiting(entry).update(deliver_at=now + schedule.LEASE)
+        return False
     has_died = entry.is_leased and entry.deliver_at is not None and entry.deliver_at <= now
     death = {"failures": entry.failures + 1, "last_error": "The process died while it delivered."}
     unmoved = _still_waiting(entry).filter(due=entry.deliver_at)
@@ -100,6 +104,14 @@ def withdrawing_completion(attempt: PaymentAttempt) -> Iterator[tuple[bool, list
         # Locks the attempt, so that a delivery which succeeds now is either seen here or sees the decision.
         PaymentAttempt.current().filter(pk=attempt.pk).update(version=F("version"))
         yield any(dropped), [] if _failing(attempt).exists() else [Reason.RECEIVER_FAILED]
+
+
+def _is_being_refunded(attempt: PaymentAttempt) -> bool:
+    """Whether refunds that are made or pending cover the whole payment."""
+    amounts = [
+        each.amount for each in Refund.current().filter(attempt=attempt).exclude(status=RefundStatus.FAILED)
+    ]
+    return bool(amounts) and sum(amounts) >= (attempt.received_amount or 0)
 
 
 def _still_waiting(entry: HistoryEntry) -> QuerySet[Any]:

@@ -11,11 +11,13 @@ from django.utils.translation import gettext as _
 
 from obh_django import accounts, providers
 from obh_django.logs import log
-from obh_django.models import Heartbeat, PaymentAttempt, ProviderState
+from obh_django.models import BankSession, Heartbeat, PaymentAttempt, ProviderState, schedule
 from obh_django.providers import Provider
 from obh_django.services import backlog
 
 REPORTS_OVERDUE_AFTER = timedelta(hours=1)
+#: Seldom, since a bank may lock an account that keeps giving a wrong password.
+REFUSAL_PROBE_INTERVAL = timedelta(minutes=15)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,8 @@ def health() -> Health:
     _count, since = backlog.unsent_reports()
     if since and now > since + REPORTS_OVERDUE_AFTER:
         problems.append(_("A report to OBH has waited for more than an hour."))
+    if BankSession.current().filter(check_at__lte=now + schedule.LONGEST_DELAY).exclude(detail="").exists():
+        problems.append(_("A bank has yet to hear of a delivery, and the last try failed."))
     return Health(
         ok=not problems,
         problems=tuple(dict.fromkeys(problems)),
@@ -70,7 +74,12 @@ def troubled_providers() -> list[tuple[Provider, ProviderState]]:
 
 
 def providers_to_probe() -> list[Provider]:
-    return [provider for provider, state in troubled_providers() if state.down_at]
+    rested = timezone.now() - REFUSAL_PROBE_INTERVAL
+    return [
+        provider
+        for provider, state in troubled_providers()
+        if state.down_at or (state.refusal and state.refused_at and state.refused_at < rested)
+    ]
 
 
 def last_pass() -> Heartbeat | None:

@@ -1,6 +1,7 @@
 """Remembers, for every process, which providers are down, so that nobody waits for them."""
 
 import logging
+from collections.abc import Callable
 from datetime import timedelta
 from enum import Enum, auto
 from functools import partial
@@ -18,6 +19,7 @@ from obh_django.services.transactions import after_commit, in_transaction, write
 PROBE_INTERVAL = timedelta(seconds=30)
 #: A worker probes a little sooner than a page, because it can wait longer for the answer.
 HEAD_START = timedelta(seconds=5)
+_UP = {"failures": 0, "down_at": None}
 
 
 class InOutage(Enum):
@@ -47,7 +49,7 @@ def _pause_left(state: ProviderState) -> float:
 class Watch:
     """Follows one round of calls. Making it raises OutcomeUnknown if the round should not start."""
 
-    def __init__(self, provider: Provider, in_outage: InOutage) -> None:
+    def __init__(self, provider: Provider, in_outage: InOutage, *, is_hurried: bool) -> None:
         self.provider, self.is_probe = provider, False
         state = _rows(provider).first()
         self.has_record = state is not None
@@ -56,43 +58,59 @@ class Watch:
         if (pause := _pause_left(state)) > 0:
             message = f"{provider.name} has asked for a pause. Try again in {pause:.0f} s."
             raise OutcomeUnknown(message, retry_after=pause, trouble=Trouble.NOT_CALLED)
-        if state.down_at:
+        if state.down_at or (is_hurried and state.cut_short >= FAILURES_IN_AN_OUTAGE):
             self.is_probe = _take_probe(state, in_outage)
             if not self.is_probe:
-                raise OutcomeUnknown(f"{provider.name} is down. Try again later.", trouble=Trouble.NOT_CALLED)
+                message = f"{provider.name} is {'down' if state.down_at else 'slow'}. Try again later."
+                raise OutcomeUnknown(message, trouble=Trouble.NOT_CALLED)
 
-    # Both write after any transaction of the caller's, whose lock on this shared row would hold up everyone.
-
-    def answered(self) -> None:
+    def answered(self, *, was_slow: bool) -> None:
         if self.has_record:
-            after_commit([write_alias()], _rows(self.provider).delete)
+            rows = _rows(self.provider)
+            self._write(
+                partial(rows.update, **_UP, paused_until=None, refusal="") if was_slow else rows.delete
+            )
+
+    def cut_short(self) -> None:
+        """A hurried caller stopped waiting. The provider may be serving those who wait longer."""
+        self._write(
+            lambda: _row_made(self.provider).update(cut_short=F("cut_short") + 1, probed_at=timezone.now())
+        )
 
     def failed(self, error: CheckoutError) -> None:
         if error.trouble is Trouble.SILENT or error.retry_after or not error.retryable:
             self.has_record = True
-            after_commit([write_alias()], partial(_record, self.provider, error))
+            self._write(partial(_record, self.provider, error))
         else:
-            self.answered()
+            self.answered(was_slow=False)
+
+    def _write(self, change: Callable[[], object]) -> None:
+        # After any transaction of the caller's, whose lock on this shared row would hold up everyone.
+        after_commit([write_alias()], change)
 
 
 def _take_probe(state: ProviderState, in_outage: InOutage) -> bool:
     now, is_page = timezone.now(), in_outage is InOutage.HEED
-    last = state.probed_at or (state.down_at if is_page else None)
+    last = max(filter(None, [state.probed_at, state.down_at if is_page else None]), default=None)
     is_due = last is None or now >= last + PROBE_INTERVAL - (timedelta() if is_page else HEAD_START)
     unprobed = ProviderState.current().filter(pk=state.pk, probed_at=state.probed_at)
     return is_due and not in_transaction(write_alias()) and bool(unprobed.update(probed_at=now))
 
 
-def _record(provider: Provider, error: CheckoutError) -> None:
-    now, rows = timezone.now(), _rows(provider)
+def _row_made(provider: Provider) -> QuerySet[ProviderState]:
     new_row = ProviderState(account=provider.account.name, provider=provider.code)
     ProviderState.current().bulk_create([new_row], ignore_conflicts=True)
+    return _rows(provider)
+
+
+def _record(provider: Provider, error: CheckoutError) -> None:
+    now, rows = timezone.now(), _row_made(provider)
     if error.retry_after:
         rows.update(
             paused_until=now + timedelta(seconds=min(error.retry_after, schedule.LONGEST_DELAY.seconds))
         )
     if not error.retryable:
-        rows.update(refusal=str(error), refused_at=now, failures=0, down_at=None, probed_at=None)
+        rows.update(refusal=str(error), refused_at=now, **_UP)
     elif error.trouble is Trouble.SILENT:
         rows.update(failures=F("failures") + 1)
         if rows.filter(failures__gte=FAILURES_IN_AN_OUTAGE, down_at=None).update(down_at=now):

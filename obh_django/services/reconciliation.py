@@ -112,11 +112,17 @@ def close_attempt(
         if isinstance(answer, Payment) and answer.status != Status.PENDING:
             return hosted.record_payment(attempt, answer, origin)
         # Closing a claim ends all calls about it, since taking it later could charge the order twice.
-        end_claim = partial(
-            attempt.read_sessions().filter(state=SessionState.CLAIMED).update, state=SessionState.CLOSED
-        )
+        claimed = attempt.read_sessions().filter(state=SessionState.CLAIMED)
+        # The shop's code has not looked in the bank's panel, so staff still must.
+        flag = {Reason.UNCONFIRMED: ""} if attempt.claimed_at and user is None else {}
         attempt.change(
-            origin, Action.CLOSED, answer=answer, also=end_claim, status=Status.ABANDONED, claimed_at=None
+            origin,
+            Action.CLOSED,
+            answer=answer,
+            flag=flag,
+            also=partial(claimed.update, state=SessionState.CLOSED),
+            status=Status.ABANDONED,
+            claimed_at=None,
         )
 
     try:

@@ -96,7 +96,7 @@ class _Pass:
             progress,
         )
         self.started_at, self.tally = timezone.now(), Tally()
-        # Each provider has threads of its own, and so has its claimed money, so a hanging one delays no other.
+        # Each provider has threads of its own, as has each account's claimed money, so one that hangs delays no other.
         self.pools: dict[object, ThreadPoolExecutor] = defaultdict(partial(ThreadPoolExecutor, workers))
         self.busy: Counter[object] = Counter()
         self.calls: dict[Future[object], _Job] = {}
@@ -262,4 +262,4 @@ _COUNTED = {
 
 
 def _pool_of(line: Line) -> object:
-    return line.provider, line.kind is Kind.CLAIM
+    return line.provider, line.account if line.kind is Kind.CLAIM else None

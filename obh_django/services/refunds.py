@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -10,6 +11,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import router
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -139,6 +141,10 @@ def _store(refund: Refund, amount: Amount, bank: Bank, origin: Origin) -> None:
     if refund.key and of(attempt).filter(key=refund.key).exists():
         raise _Repeated
     refund.amount = _within_what_is_left(attempt, amount)
+    try:
+        bank.validate()
+    except ImproperlyConfigured as error:
+        raise _refusal(attempt, str(error)) from None
     if problem := bank.why_not_refund(_order(refund)):
         raise _refusal(attempt, problem)
     if outages.is_down(bank):
@@ -188,6 +194,10 @@ def settle_refund(
 def why_not_settle(refund: Refund, *, succeeded: bool) -> str | None:
     if refund.status != RefundStatus.PENDING:
         return _("This refund is no longer pending.")
+    if not succeeded and refund.may_be_in_flight and refund.reference:
+        return _(
+            "The bank has registered this refund, and may still make it. Wait until three days after it was sent."
+        )
     if not succeeded and refund.may_be_in_flight:
         return _("The bank may still act on this refund. Wait until five minutes after it was sent.")
     return None
@@ -205,7 +215,7 @@ def follow_up(refund: Refund, origin: Origin, patience: Patience) -> Work[None]:
             answer = yield from calls.ask(bank, partial(bank.look_up_refund, order), patience, attempt)
             # A bank that has not heard of a refund may be about to, unless it has given it a reference.
             if isinstance(answer, Refunded) or refund.reference or not may_be_in_flight:
-                _record(refund, answer, origin)
+                _record(refund, answer, origin, is_late=True)
     except NO_ANSWER:
         attempt.retry_if_raced(partial(_flag_if_overdue, refund, origin, schedule.UNCLEAR_LIMIT))
         raise
@@ -213,17 +223,19 @@ def follow_up(refund: Refund, origin: Origin, patience: Patience) -> Work[None]:
     attempt.retry_if_raced(partial(_flag_if_overdue, refund, origin, wait))
 
 
-def _record(refund: Refund, answer: Refunded | Declined, origin: Origin) -> None:
+def _record(refund: Refund, answer: Refunded | Declined, origin: Origin, *, is_late: bool = False) -> None:
+    """`is_late` means that whoever asked for the refund no longer waits for it, so staff must hear if it failed."""
     is_refunded = isinstance(answer, Refunded)
     refund.write(reference=getattr(answer, "reference", "") or refund.reference, detail=answer.message)
     if isinstance(answer, Refunded) and not answer.is_final:
         return
     status = RefundStatus.SUCCEEDED if is_refunded else RefundStatus.FAILED
+    flag = {Reason.REFUND_FAILED: answer.message} if is_late and not is_refunded else {}
 
     def decide() -> None:
         refund.reload_own_columns()
         if refund.status == RefundStatus.PENDING:
-            _end(refund, status, origin, answer=answer)
+            _end(refund, status, origin, answer=answer, flag=flag)
         elif refund.status != status:
             log(
                 logging.ERROR,
@@ -240,6 +252,7 @@ def _end(
     origin: Origin,
     action: Action | None = None,
     answer: Answer | None = None,
+    flag: Mapping[Reason, str] | None = None,
 ) -> None:
     attempt, now, has_succeeded = refund.attempt, timezone.now(), status == RefundStatus.SUCCEEDED
     total = attempt.refunded_sum + (refund.amount if has_succeeded else 0)
@@ -254,9 +267,11 @@ def _end(
         attempt.change, origin, action, answer=answer, refund=refund, also=store, refunded_sum=total
     )
     if not has_succeeded or total < (attempt.received_amount or 0):
-        return change(clear=clear)
+        return change(clear=clear, flag=flag)
     with delivery.withdrawing_completion(attempt) as (_was_unsent, settled):
-        change(clear={*clear, *PAYMENT_REASONS, *settled}, pays_order=None, refunded_at=now)
+        change(
+            clear={*clear, *PAYMENT_REASONS, *settled, Reason.REFUND_FAILED}, pays_order=None, refunded_at=now
+        )
 
 
 def _flag_if_overdue(refund: Refund, origin: Origin, wait: timedelta) -> None:

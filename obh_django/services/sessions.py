@@ -86,5 +86,9 @@ def hand_over(attempt: PaymentAttempt) -> BankPage | None:
     return None
 
 
+def was_opened_within(attempt: PaymentAttempt, time: timedelta) -> bool:
+    return attempt.read_sessions().filter(created_at__gt=timezone.now() - time).exists()
+
+
 def is_used_up(attempt: PaymentAttempt) -> bool:
     return attempt.is_direct and attempt.read_sessions().exclude(shown_at=None).count() >= MAX_SHOWN

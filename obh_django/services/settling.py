@@ -43,7 +43,8 @@ def sync(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Answer 
         return None  # Pages leave its calls to obh_check, which shows them.
     if attempt.status == Status.STARTED:
         refuse_in_transaction("sync_payment")
-        if origin.route != Route.WEBHOOK:  # That one must stay due.
+        # A webhook must leave it due, and a page that reloads must not keep it from a worker who can wait.
+        if origin.route != Route.WEBHOOK and not patience.is_hurried(attempt.merchant):
             _keep_workers_away(attempt, patience.seconds)
     try:
         return calls.run(advance(attempt, origin, patience))

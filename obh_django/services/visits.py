@@ -55,11 +55,14 @@ def _to_a_session(attempt: PaymentAttempt) -> Visit:
     if page := sessions.hand_over(attempt):
         return Visit(attempt, Situation.UNFINISHED, bank_page=page)
     patience = _patience_to_send(attempt)
-    if not settling.take_turn(attempt):
+    has_turn = settling.take_turn(attempt)
+    # A status poll may take every turn. It has then looked at the earlier sessions, and only opening is left.
+    if not has_turn and sessions.was_opened_within(attempt, settling.TURN_INTERVAL):
         return Visit(attempt, Situation.CONNECTING)
     with delivering(Route.PAY) as origin:
-        with suppress(*NO_ANSWER):  # The customer may have paid in an earlier session, and not come back.
-            calls.run(capture.collect(attempt, origin, Patience.brief(attempt.merchant, InOutage.HEED)))
+        if has_turn:
+            with suppress(*NO_ANSWER):  # The customer may have paid in an earlier session, and not come back.
+                calls.run(capture.collect(attempt, origin, _patience(attempt, is_full=False)))
         if attempt.is_open and not attempt.claimed_at:
             with suppress(*NO_ANSWER):
                 calls.run(sessions.open_session(attempt, origin, patience))
