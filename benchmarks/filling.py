@@ -21,7 +21,7 @@ def copy_attempt(template: PaymentAttempt, numbers: range, *, minutes_apart: int
         "customer_mobile": "'09' || (100000000 + n)",
     }
     for name in ("created_at", "completed_at", "booked_at"):
-        age = f"n * {minutes_apart}"
+        age = f"(n * {minutes_apart})"
         varying[name] = (
             f"t.{name} - {age} * interval '1 minute'"
             if is_postgresql

@@ -16,7 +16,7 @@ from benchmarks.shop.browser import Browser, Dropped
 
 class Site:
     def __init__(self, port: int, *, threads: int, loops: int) -> None:
-        gunicorn = f"-m gunicorn example_project.wsgi -b 127.0.0.1:{port} -w 4 --threads {threads} --preload"
+        gunicorn = f"-m gunicorn benchmarks.shop.wsgi -b 127.0.0.1:{port} -w 4 --threads {threads} --preload"
         env = os.environ | {"DATABASE_URL": os.environ["DATABASE_URL"] + "?conn_max_age=600"}
         self.master = subprocess.Popen([sys.executable, *gunicorn.split(), "--log-level=critical"], env=env)
         self.loops = [self._start_loop() for _ in range(loops)]

@@ -93,11 +93,13 @@ def judge(server: StandIn, customers: list[Customer], *, hosted: bool) -> bool:
     orders = books.read_orders(server, customers)
     attempts = [attempt for order in orders for attempt in order.attempts]
     kept, findings = sum(len(order.kept) for order in orders), audit(orders, hosted=hosted)
-    paid = Counter(payment.page.provider for customer in customers for payment in customer.payments)
+    pages = {payment.page for customer in customers for payment in customer.payments}
+    paid = Counter(page.provider for page in pages)
     print(f"{len(orders):,} orders, {len(attempts):,} attempts, {len(server.reports):,} reported")
     print(f"Paid at the bank: {paid.total():,} ({listed(paid)})")
     print(f"Kept: {kept:,}; shipped: {sum(attempt.shipments for attempt in attempts):,}")
-    print(f"Returned by the bank: {listed(books.returned(server, customers))}")
+    if not hosted:
+        print(f"Returned by the bank: {listed(books.returned(server, customers))}")
     asked, made = sum(len(o.refunds_asked) for o in orders), sum(len(o.refunds_made) for o in orders)
     print(f"Refunds: {asked:,} asked for, {made:,} made")
     print(f"With staff: {listed(Counter(reason for attempt in attempts for reason in attempt.reasons))}")
