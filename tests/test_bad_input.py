@@ -159,12 +159,13 @@ FORM = "application/x-www-form-urlencoded"
 field_text = text | st.sampled_from(
     ["", "0", "OK", "-1", "۱۲۳", "1e3", "9" * 64, "0" * 900 + "1", "<a>&", "ſuccess"]
 )
+#: Not charsets such as idna, on which Django itself fails as it builds the request, for any URL.
 content_types = st.sampled_from(
     [
         *[FORM] * 4,
-        *[f"{FORM}; charset={charset}" for charset in ("utf-16", "cp1256", "rot13", "none")],
+        *[f"{FORM}; charset={charset}" for charset in ("utf-16", "cp1256", "none")],
         *[f"multipart/form-data; boundary={boundary}" for boundary in ("x", "", "x; charset=utf-7")],
-        *[f"text/plain; charset={charset}" for charset in ("utf-16", "hex", "idna", "unicode_escape")],
+        *[f"text/plain; charset={charset}" for charset in ("utf-16", "cp1256", "none")],
         "application/json",
         "",
     ]
