@@ -9,7 +9,7 @@ demo: $(VENV)/has-example
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -q -n 2
-	$(BIN)/pytest -q --ds example_project.settings example_project
+	$(BIN)/pytest -q -n 2 --ds example_project.settings example_project
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ from obh_django.testing.server import StandIn
 BANKS = ("zarinpal", "sadad", "mellat", "digipay")
 MOBILE = "09123456789"
 #: The example's settings, as in production.
-QUIET = {"ENV_FILE": ".env.example", "DEBUG": "false", "no_proxy": "*"}
+QUIET = {"ENV_FILE": ".env.example", "DEBUG": "false", "no_proxy": "*", "OBH_ACCOUNTS": ""}
 
 
 @contextmanager

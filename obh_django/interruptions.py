@@ -98,7 +98,8 @@ def _form_of(request: HttpRequest) -> dict[str, object] | None:
     else:
         return None
     sensitive = getattr(request, "sensitive_post_parameters", ())
-    if any(sensitive == "__ALL__" or name in sensitive or "password" in name.lower() for name in data):
+    filled = [name for name, values in data.lists() if any(values)]
+    if any(sensitive == "__ALL__" or name in sensitive or "password" in name.lower() for name in filled):
         return None
     return {
         "method": request.method,

@@ -197,9 +197,13 @@ def test_a_decision_that_applies_to_nothing_says_why(staff):
 
 
 def test_a_bulk_decision_counts_and_carries_on(obh, staff):
-    page = confirm(staff, act(staff, "accept", [late(obh, "1"), start("2"), late(obh, "3")])).text
+    chosen = [late(obh, "1"), start("2"), late(obh, "3"), late(obh, "4")]
+    asked = act(staff, "accept", chosen)
+    assert "Will be skipped. No money was received" in asked.text
+    services.mark_refunded(chosen[2])
+    page = confirm(staff, asked).text
     assert "2 of 3: The payment was accepted." in page
-    assert "1 of 3: No money was received" in page
+    assert "1 of 3: This attempt changed" in page
     assert attempts().paid().count() == 2
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from obh_django import services
-from tests.helpers import commits, fresh, start
+from obh_django.signals import payment_completed
+from tests.helpers import commits, duplicate, fresh, heard, late, raising, receiving, start
 from tests.test_admin import LIST, act, buttons, confirm, member, page_of, press, submit, told
 
 
@@ -73,3 +74,36 @@ def test_a_second_refund_warns_of_one_that_is_pending(obh, staff, paid):
     obh.inject("lost_answer", on="refund")
     services.refund_payment(paid, amount=10_000)
     assert "An earlier refund is pending" in press(staff, paid, "send_refund").text
+
+
+def test_no_button_ships_an_order_whose_whole_refund_is_pending(obh, staff):
+    obh.use_bank("mellat")
+    attempt = start()
+    with receiving(payment_completed, raising(KeyError())):
+        obh.open_tab(attempt).pay().come_back()
+    obh.inject("lost_answer", on="refund")
+    confirm(staff, ask_refund(staff, attempt, "50000"))
+    assert "Settle that first" in told(press(staff, attempt, "deliver"))
+    assert "completed 1" not in heard()
+
+
+def test_a_second_tabs_refund_that_was_not_sent_is_not_called_a_success(obh, staff):
+    obh.use_bank("mellat")
+    paid = obh.pay(start())
+    cup, saucer = ask_refund(staff, paid, "10000"), ask_refund(staff, paid, "10000")
+    said = [told(confirm(staff, page, note="Returned")) for page in (cup, saucer)]
+    assert ([each.startswith("success") for each in said], obh.kept()) == ([True, False], 40_000)
+
+
+def test_back_and_a_corrected_amount_is_not_called_a_success(obh, staff):
+    page = press(staff, obh.pay(start()), "refund")
+    said = [told(confirm(staff, page, amount=amount)) for amount in ("2000", "۲٬۰۰۰", "20000")]
+    assert [each.startswith("success") for each in said] == [True, True, False]
+
+
+def test_a_row_that_was_shown_as_skipped_is_skipped(obh, staff):
+    second, other = duplicate(obh), late(obh, "other")
+    page = act(staff, "accept", [second, other])
+    services.mark_refunded(second.current().get(order_id="1", number=1))
+    confirm(staff, page)
+    assert [fresh(each).outcome for each in (second, other)] == ["review", "paid"]

@@ -55,7 +55,7 @@ def test_a_decision_is_bound_to_the_list_where_it_began_even_if_the_row_has_left
     services.accept_payment(taken)
     page = staff.post(f"{LIST}?review=yes", {"action": "refund", **ticked})
     assert "Will be skipped. This attempt changed" in page.text
-    assert "1 of 2: This attempt changed" in confirm(staff, page).text
+    confirm(staff, page)
     assert (fresh(taken).refunded_amount, fresh(other).refunded_amount) == (0, 50_000)
 
 

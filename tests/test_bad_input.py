@@ -22,6 +22,7 @@ from obh_django.models import ProviderState
 from obh_django.providers import BANKS, http
 from tests.helpers import at_obh, attempts, fresh, heard, post_webhook, prepare, start
 
+pytestmark = pytest.mark.slow
 quick = settings(
     max_examples=int(os.environ.get("INPUT_EXAMPLES", 30)),
     derandomize="INPUT_EXAMPLES" not in os.environ,

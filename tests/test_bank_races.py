@@ -17,7 +17,7 @@ from tests import helpers
 from tests.helpers import attempts, commits, fresh, heard, raising, receiving
 from tests.orders.models import Order
 
-pytestmark = commits
+pytestmark = [commits, pytest.mark.slow]
 ROUNDS = range(3)
 MOBILE = "09123456789"
 

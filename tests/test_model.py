@@ -15,6 +15,7 @@ from tests.helpers import commits, receiving
 from tests.model import banks, frame, hosted
 from tests.orders.models import Heard
 
+pytestmark = pytest.mark.slow
 #: Each model, and how many stories it plays in an ordinary run.
 MODELS = {"hosted": (hosted.Shop, 6), "banks": (banks.Shop, 6)}
 

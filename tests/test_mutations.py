@@ -135,6 +135,7 @@ def run_model(model, edits, folder, **env):
         "-m",
         "pytest",
         "tests/test_model.py",
+        "-mslow",
         "-k",
         model,
         "-qs",

@@ -10,6 +10,7 @@ from obh_django.models import Situation
 from obh_django.signals import payment_completed
 from obh_django.testing.tabs import browse
 from tests.helpers import conflict, duplicate, fresh, prepare, raising, receiving, start
+from tests.orders.models import User
 
 pytestmark = pytest.mark.usefixtures("obh")
 
@@ -134,7 +135,7 @@ def test_a_claim_that_staff_closed_promises_nothing_about_the_money(obh, clock):
     clock.advance(minutes=31)
     obh.retry_pending()
     assert "under review" in Client().get(check_url).text
-    services.close_attempt(attempt)
+    services.close_attempt(attempt, user=User(email="staff@shop.example"))
     for page in (Client().get(check_url).text, page_of(attempt).text):
         assert "Our staff closed this payment" in page
         assert "returns it" not in page

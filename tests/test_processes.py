@@ -16,14 +16,8 @@ from obh_django.providers import BANKS
 from obh_django.services.transactions import write_alias
 from tests.helpers import attempts, commits, fresh, heard, prepare, spawn, start, wait_until
 
-pytestmark = commits
-slow = pytest.mark.slow
+pytestmark = [commits, pytest.mark.slow]
 COMMAND = ("-m", "django", "retry-pending")
-
-
-def cases(everything, *, quick):
-    """Starting Python is slow, so an ordinary run has only the `quick` ones."""
-    return [pytest.param(*case, marks=[] if case in quick else [slow]) for case in everything]
 
 
 def kill(*arguments):
@@ -43,7 +37,7 @@ HOSTED_STEPS = [
 ]
 
 
-@pytest.mark.parametrize(("step",), cases(product(HOSTED_STEPS), quick=[("inside a receiver",)]))  # noqa: PT006
+@pytest.mark.parametrize("step", HOSTED_STEPS)
 def test_sigkill_at_any_step_leaves_one_payment_and_one_fulfilment(obh, clock, step):
     kill("pay_through_obh", step)
     for _ in range(2):
@@ -73,7 +67,7 @@ BANK_STEPS = [
 
 @pytest.mark.parametrize(
     ("bank", "step"),
-    cases(BANK_STEPS, quick=[("digipay", "before the claim"), ("mellat", "before the settle")]),
+    BANK_STEPS,
 )
 def test_after_sigkill_in_a_callback_cron_alone_takes_the_money_in_time(obh, request, bank, step):
     tab = at_the_bank(obh, bank).pay()
@@ -91,7 +85,7 @@ REFUND_STEPS = product(
 )
 
 
-@pytest.mark.parametrize(("bank", "step"), cases(REFUND_STEPS, quick=[("zarinpal", "after it is sent")]))
+@pytest.mark.parametrize(("bank", "step"), REFUND_STEPS)
 def test_after_sigkill_a_refund_is_looked_up_or_goes_to_staff_and_is_never_sent_again(
     obh, request, bank, step
 ):
@@ -112,7 +106,6 @@ def make_due():
     attempts().update(check_at=timezone.now())
 
 
-@slow
 def test_three_commands_at_once_make_no_call_twice(obh):
     for number in range(45):
         prepare(f"new-{number}")
@@ -128,7 +121,6 @@ def test_three_commands_at_once_make_no_call_twice(obh):
     assert sum(bool(tally["read"] + tally["resent"]) for tally in tallies) > 1
 
 
-@slow
 def test_sigterm_finishes_what_is_in_flight_and_frees_the_rest(obh):
     for number in range(20):
         prepare(number)

@@ -33,7 +33,7 @@ from tests.helpers import (
 )
 from tests.orders.models import Order, TextOrder
 
-pytestmark = commits
+pytestmark = [commits, pytest.mark.slow]
 ROUNDS = range(5)
 
 

@@ -217,3 +217,17 @@ def test_no_refund_is_sent_from_a_transaction(obh, paid):
     with transaction.atomic(), pytest.raises(RuntimeError, match="after the commit"):
         services.refund_payment(attempt)
     assert sent(obh) == 0
+
+
+def test_a_refund_cannot_be_settled_while_it_is_being_sent(paid):
+    attempt = paid()
+
+    def staff_settle():
+        with pytest.raises(ReconciliationError, match="still being sent"):
+            services.settle_refund(refunds(attempt)[0], succeeded=True)
+        refused.append(True)
+
+    refused = []
+    with meanwhile(BANKS["mellat"], "refund", staff_settle):
+        services.refund_payment(attempt)
+    assert (refused, states(attempt)) == ([True], [(100_000, "succeeded")])

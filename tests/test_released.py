@@ -25,7 +25,7 @@ from obh_django.models import PaymentAttempt
 from tests.helpers import commits, prepare
 from tests.orders.models import Heard, Order
 
-pytestmark = commits
+pytestmark = [commits, pytest.mark.slow]
 
 RELEASED_SCHEMA = ("obh_django", "0001_initial")
 UNFINISHED = "The delivery began and has not finished."

@@ -1,4 +1,5 @@
 import gettext
+import json
 import shutil
 from dataclasses import dataclass
 from decimal import Decimal
@@ -19,7 +20,7 @@ def test_every_string_is_translated_and_compiled(package, tmp_path, monkeypatch)
     monkeypatch.chdir(shutil.copytree(ROOT / package, tmp_path / package))
     call_command("makemessages", "-l", "fa", "--no-wrap", "--no-obsolete", verbosity=0)
     lines = (tmp_path / package / f"{CATALOGUE}.po").read_text().splitlines()
-    wanted = {line.removeprefix('msgid "').removesuffix('"') for line in lines if line.startswith("msgid ")}
+    wanted = {json.loads(line.removeprefix("msgid ")) for line in lines if line.startswith("msgid ")}
     with (ROOT / package / f"{CATALOGUE}.mo").open("rb") as compiled:
         catalogue = gettext.GNUTranslations(compiled)._catalog
     assert wanted == {key if isinstance(key, str) else key[0] for key in catalogue}

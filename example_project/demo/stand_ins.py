@@ -25,7 +25,7 @@ def environment(server: StandIn) -> dict[str, str]:
 
 
 def url() -> str | None:
-    """None unless `manage.py demo` started this shop."""
+    """None unless this shop has the demo's settings."""
     return (
         accounts.get().base_url().removesuffix("api/v1") if accounts.further_accounts() is ACCOUNTS else None
     )

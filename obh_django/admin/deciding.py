@@ -102,7 +102,10 @@ class DecidingAdmin(PagesAdmin):
             "rows": list(zip(columns.rows(attempts), obstacles, strict=True)),
             "has_claim": any(attempt.claimed_at for attempt in attempts),
             "has_pending_refund": any(refunds.pending(attempt).exists() for attempt in attempts),
-            "seen": " ".join(f"{pk}:{version}" for pk, version in seen.items()),
+            # A row that is shown as skipped stays so, even if its obstacle goes away.
+            "seen": " ".join(
+                f"{pk}:{seen[pk]}" for pk, problem in zip(seen, obstacles, strict=True) if not problem
+            ),
             "target": self._url("operate", attempts[0].pk, operation.name),
             "back": self._back(request, attempts[0]),
             **operation.preview(attempts[0], request.POST),

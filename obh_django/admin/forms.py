@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
 from obh_django.admin.outcomes import in_both_units
-from obh_django.models import PaymentAttempt, Refund
+from obh_django.models import HistoryEntry, PaymentAttempt, Refund
 from obh_django.services import refunds
 from obh_django.text import as_typed
 
@@ -61,6 +61,9 @@ class DecisionForm(forms.Form):
         """For the operation's service."""
         return {name: value for name, value in self.cleaned_data.items() if name != "since"}
 
+    def could_have_made(self, entry: HistoryEntry) -> bool:
+        return bool(entry.note.split() == self.cleaned_data.get("note", "").split())
+
 
 class LinkForm(DecisionForm):
     def arguments(self) -> dict[str, Any]:
@@ -76,6 +79,11 @@ class MarkRefundedForm(DecisionForm):
         amount.help_text = hint % {"left": in_both_units(amount.left)}
         return {"amount": amount}
 
+    def could_have_made(self, entry: HistoryEntry) -> bool:
+        # As typed: after a double click the amount is more than is left, and so is not clean.
+        typed = re.sub(r"[^0-9]", "", as_typed(self.data.get("amount", ""))).lstrip("0")
+        return super().could_have_made(entry) and typed in ("", str(entry.refund and entry.refund.amount))
+
 
 class RefundForm(DecisionForm):
     #: Sent twice, it is still one refund.
@@ -83,6 +91,11 @@ class RefundForm(DecisionForm):
 
     def own_fields(self, attempts: Sequence[PaymentAttempt]) -> dict[str, forms.Field]:
         return {"amount": RefundAmountField(attempts[0], widget=forms.HiddenInput)}
+
+    def could_have_made(self, entry: HistoryEntry) -> bool:
+        return entry.refund is not None and entry.refund.key == refunds.digest_of(
+            self.cleaned_data.get("key")
+        )
 
 
 def preview_refund(attempt: PaymentAttempt, posted: QueryDict) -> dict[str, Any]:

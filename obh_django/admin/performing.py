@@ -91,13 +91,12 @@ def _record_of(
     request: HttpRequest, operation: Operation, attempt: PaymentAttempt, form: DecisionForm
 ) -> HistoryEntry | None:
     """The entry that this very form made, in this request or in an earlier one."""
-    since, note = form.cleaned_data.get("since"), form.cleaned_data.get("note", "")
-    if since is None:
+    if (since := form.cleaned_data.get("since")) is None:
         return None
     entries = HistoryEntry.current().filter(
         attempt=attempt, pk__gt=since, action__in=operation.recorded_as, actor=request.user.get_username()
     )
-    return next((entry for entry in entries if entry.note.split() == note.split()), None)
+    return next(filter(form.could_have_made, entries), None)
 
 
 def leave_rest(request: HttpRequest, operation: Operation, attempts: Attempts) -> None:

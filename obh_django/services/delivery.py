@@ -59,7 +59,7 @@ def undelivered() -> QuerySet[HistoryEntry]:
 def lease(entry: HistoryEntry) -> bool:
     """Take the event for this process, and count a lease that ran out as a failure."""
     now = timezone.now()
-    if entry.signal == Event.COMPLETED and _is_being_refunded(entry.attempt):
+    if entry.signal == Event.COMPLETED and is_being_refunded(entry.attempt):
         _still_waiting(entry).update(deliver_at=now + schedule.LEASE)
         return False
     has_died = entry.is_leased and entry.deliver_at is not None and entry.deliver_at <= now
@@ -106,7 +106,7 @@ def withdrawing_completion(attempt: PaymentAttempt) -> Iterator[tuple[bool, list
         yield any(dropped), [] if _failing(attempt).exists() else [Reason.RECEIVER_FAILED]
 
 
-def _is_being_refunded(attempt: PaymentAttempt) -> bool:
+def is_being_refunded(attempt: PaymentAttempt) -> bool:
     """Whether refunds that are made or pending cover the whole payment."""
     amounts = [
         each.amount for each in Refund.current().filter(attempt=attempt).exclude(status=RefundStatus.FAILED)

@@ -61,6 +61,8 @@ def why_not_check(attempt: PaymentAttempt) -> str | None:
 
 
 def why_not_deliver(attempt: PaymentAttempt) -> str | None:
+    if delivery.unsent_completions(attempt) and delivery.is_being_refunded(attempt):
+        return _("A refund of this payment is pending. Settle that first.")
     is_waiting = delivery.undelivered().filter(attempt=attempt).exists()
     return None if is_waiting else _("No signal is waiting to be delivered.")
 

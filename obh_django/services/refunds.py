@@ -92,7 +92,7 @@ def refund_payment(
     """Return money through the bank: `amount`, or all that is left. The same `key` is the same refund."""
     attempt = PaymentAttempt.reread(attempt)
     refuse_in_any_transaction("refund_payment")
-    digest = _digest(key)
+    digest = digest_of(key)
     try:
         return _store_and_send(
             attempt, amount, digest, partial(Decision, user=user, note=note, version=version)
@@ -194,6 +194,8 @@ def settle_refund(
 def why_not_settle(refund: Refund, *, succeeded: bool) -> str | None:
     if refund.status != RefundStatus.PENDING:
         return _("This refund is no longer pending.")
+    if not (refund.detail or refund.reference) and timezone.now() < refund.created_at + schedule.LEASE:
+        return _("This refund is still being sent. Look again in two minutes.")
     if not succeeded and refund.may_be_in_flight and refund.reference:
         return _(
             "The bank has registered this refund, and may still make it. Wait until three days after it was sent."
@@ -303,7 +305,7 @@ def _order(refund: Refund) -> RefundOrder:
     )
 
 
-def _digest(key: object) -> str | None:
+def digest_of(key: object) -> str | None:
     if key is None:
         return None
     if not isinstance(key, str | int | UUID) or key == "":

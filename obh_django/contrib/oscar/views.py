@@ -13,8 +13,9 @@ from django.utils.translation import gettext as _
 from oscar.apps.checkout import signals, views
 from oscar.core.loading import get_class, get_model
 
+from obh_django import services
 from obh_django.contrib.oscar import money, quotes
-from obh_django.exceptions import InvalidPayment
+from obh_django.exceptions import InvalidPayment, ReconciliationError
 from obh_django.logs import log
 from obh_django.models import PaymentAttempt
 from obh_django.shortcuts import checkout
@@ -77,6 +78,10 @@ class PaymentDetailsView(views.PaymentDetailsView):  # type: ignore[misc]
         if attempt.order_pk == str(self.checkout_session.get_submitted_basket_id()):
             if order := Order.objects.filter(basket_id=attempt.order_pk).first():
                 return self._thank(order)
+            if attempt.status == "started":  # It reached no bank, so there is nowhere to cancel it.
+                with suppress(ReconciliationError):
+                    services.close_attempt(attempt, version=attempt.version)
+                return redirect(self.request.get_full_path())  # Its basket thaws once this request commits.
             self._restore_basket()
         level = messages.SUCCESS if attempt.outcome == "paid" else messages.WARNING
         messages.add_message(self.request, level, attempt.user_message)

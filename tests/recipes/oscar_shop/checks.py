@@ -290,3 +290,11 @@ def test_a_mail_server_that_is_down_costs_no_order(obh, customer, settings, capl
     assert Order.objects.count() == 1
     assert "No module named 'no'" in caplog.text
     assert "callback of payment_completed failed" not in caplog.text
+
+
+def test_a_guest_whose_bank_is_down_keeps_their_basket(obh, customer):
+    obh.use_bank("mellat")
+    obh.go_down()
+    page = customer.get(customer.check_out().get_absolute_url())
+    customer.get(page.context["shop_url"], follow=True)
+    assert (page.context["situation"], customer.basket()) == ("unavailable", {"Tea": 2})
