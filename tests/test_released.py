@@ -109,6 +109,12 @@ def test_an_upgrade_keeps_every_row_and_what_it_means(release, staff):
     assert history[died].pop("last_error") in (history_before[died].pop("last_error"), "")
     assert history == history_before
 
+    assert all_attempts().get(metadata__cart=7) == latest("lost-answer")
+    assert (latest("unsent").metadata, latest("1001").metadata) == ({"سبد": [1, 2], "coupon": 'A"1'}, {})
+    refunded = latest("refunded")
+    refunds = refunded.refunds.using(all_attempts().db).values_list("amount", "status", "completed_at")
+    assert list(refunds) == [(50_000, "succeeded", refunded.refunded_at)]
+
     order = Order.objects.create(pk=1001)
     assert latest(order).order == order
     outcomes = {"1001": "paid", "refunded": "unpaid", "objection": "review", "pending": "waiting"}

@@ -189,7 +189,7 @@ def _release(session: BankSession, answer: GoneBack | Declined, origin: Origin) 
             is_next = attempt.read_sessions().filter(state=SessionState.WAITING).exists()
             soon = timezone.now() + (schedule.AT_ONCE if is_next else schedule.FIRST_READ)
             attempt.change(origin, clear=[Reason.UNCLEAR], claimed_at=None, check_at=soon, also=end_claim)
-            log(logging.WARNING, f"The bank did not give up the money. {answer.message}", attempt)
+            log(logging.WARNING, f"The claim ended without money. {answer.message}", attempt)
         else:
             attempt.reload()
 
