@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from django.db import connections
 from django.test import Client
@@ -13,6 +15,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "obh" in item.fixturenames and not item.get_closest_marker("django_db"):
             item.add_marker(pytest.mark.django_db(databases="__all__"))
+    gc.freeze()  # Otherwise each full collection walks everything that was imported.
 
 
 @pytest.fixture(autouse=True)

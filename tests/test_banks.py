@@ -225,6 +225,7 @@ def test_replayed_callbacks_start_one_round_of_calls_in_two_seconds(obh, start, 
     assert kinds(obh).count("verify") == 3 + 1
 
 
+@pytest.mark.slow
 def test_after_ten_sessions_checkout_opens_the_next_attempt(obh, start):
     attempt = start()
     for _ in range(10):

@@ -40,6 +40,7 @@ def test_an_unknown_outcome_is_retried_under_the_same_key_and_bytes(obh, fault):
     assert history(attempt)[0].replayed == (fault not in ("lost_request", "outage"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault", ["lost_answer", "html_502", "unknown_status", "bad_url", "null_url", "drip", "hang"]
 )

@@ -219,6 +219,7 @@ def test_money_that_is_paid_during_a_long_pass_does_not_wait_for_its_end(obh, cl
     assert [call.target for call in obh.calls].index(just_paid.reference) < 6
 
 
+@pytest.mark.slow
 def test_a_clock_that_steps_back_gives_each_row_one_turn(obh, clock):
     for order in range(60):
         start(order)

@@ -82,6 +82,7 @@ def test_a_callback_that_names_another_charset_is_still_heard(obh, client):
     assert obh.kept() == 50_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("banks", [[], ["mellat"]], ids=["hosted", "mellat"])
 @pytest.mark.parametrize(
     ("name", "value"),

@@ -85,7 +85,7 @@ REFUND_STEPS = product(
 )
 
 
-@pytest.mark.parametrize(("bank", "step"), REFUND_STEPS)
+@pytest.mark.parametrize(("bank", "step"), list(REFUND_STEPS))
 def test_after_sigkill_a_refund_is_looked_up_or_goes_to_staff_and_is_never_sent_again(
     obh, request, bank, step
 ):

@@ -102,6 +102,7 @@ def shaped(code, result, words=None, **fields):
     }[code]
 
 
+@pytest.mark.slow
 @every_bank
 @quick
 @given(data=st.data(), status=st.sampled_from([200, 302, 400, 422, 500]))

@@ -90,6 +90,7 @@ def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock, monkeypa
     assert heard() == ["completed 1"]
 
 
+@pytest.mark.slow
 def test_an_attempt_that_nobody_pays_costs_under_forty_reads(clock):
     attempt = start()
     reads = []
@@ -260,6 +261,7 @@ def test_failing_resends_do_not_delay_reads(obh, due, clock):
     assert retry_pending().completed == 1
 
 
+@pytest.mark.slow
 def test_an_unanswered_watch_is_tried_ever_less_often_and_ends_after_its_day(obh, clock):
     attempt, tries = services.close_attempt(start()), []
     obh.inject("unknown_status", times=None)

@@ -263,6 +263,7 @@ def test_an_error_that_cannot_be_printed_is_recorded(paid_at_bank, base, failure
     assert (history(attempt)[1].failures, attempt.needs_review) == (failures, base is NeedsReview)
 
 
+@pytest.mark.slow
 def test_receivers_that_kill_the_process_reach_staff_and_block_no_other_order(obh, clock):
     def fatal(attempt, **kwargs):
         if attempt.order_id != "sound":
@@ -303,6 +304,7 @@ urlpatterns = []
 """
 
 
+@pytest.mark.slow
 def test_a_urlconf_that_fails_once_does_not_double_its_receivers(obh, tmp_path):
     for name in "12":
         obh.pay(start(name), come_back=False).current().update(check_at=timezone.now())
