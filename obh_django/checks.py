@@ -160,25 +160,32 @@ def check_sqlite(**kwargs: Any) -> list[CheckMessage]:
 
 @register(TAG)
 def check_isolation(**kwargs: Any) -> list[CheckMessage]:
-    """The server's own default is asked for only where checks may connect: `migrate` and `check --database`."""
     connection = connections[write_alias()]
     level = connection.settings_dict["OPTIONS"].get("isolation_level")
-    if (
-        level is None
-        and connection.vendor == "postgresql"
-        and connection.alias in (kwargs.get("databases") or ())
-    ):
-        with connection.cursor() as cursor:
-            cursor.execute("SHOW default_transaction_isolation")
-            [level] = cursor.fetchone()
     # psycopg 3 gives an enum, and psycopg2 the numbers 2 and 3.
-    name = str(getattr(level, "name", {2: "repeatable", 3: "serializable"}.get(level, level))).lower()
-    if connection.vendor != "sqlite" and name.startswith(("repeatable", "serializable")):
-        problem = (
-            f'The database "{connection.alias}" is not at read committed, so a customer\'s return can fail.'
-        )
-        return [Warning(problem, "Use the isolation level read committed.", id="obh_django.W007")]
-    return []
+    name = getattr(level, "name", {2: "repeatable", 3: "serializable"}.get(level, level))
+    return [] if connection.vendor == "sqlite" else _isolation_problems(str(name))
+
+
+@register(Tags.database)
+def check_servers_isolation(**kwargs: Any) -> list[CheckMessage]:
+    """Django leaves PostgreSQL at the server's own default. This connects, so only `migrate` and the like run it."""
+    connection = connections[write_alias()]
+    is_left = (
+        connection.vendor == "postgresql" and "isolation_level" not in connection.settings_dict["OPTIONS"]
+    )
+    if not is_left or connection.alias not in (kwargs.get("databases") or ()):
+        return []
+    with connection.cursor() as cursor:
+        cursor.execute("SHOW default_transaction_isolation")
+        return _isolation_problems(cursor.fetchone()[0])
+
+
+def _isolation_problems(level: str) -> list[CheckMessage]:
+    if not level.lower().startswith(("repeatable", "serializable")):
+        return []
+    problem = f'The database "{write_alias()}" is not at read committed, so a customer\'s return can fail.'
+    return [Warning(problem, "Use the isolation level read committed.", id="obh_django.W007")]
 
 
 @register(TAG)

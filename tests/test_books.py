@@ -2,6 +2,7 @@ import csv
 import io
 import re
 from datetime import date, timedelta
+from urllib.parse import urljoin
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -155,7 +156,7 @@ def test_dates_are_typed_in_either_calendar_or_chosen_in_one_click(staff, go_to)
         assert listed(staff, to=day) == [old]
     assert listed(staff, **{"from": "١٤٠٥/٠٩/٠١"}) == [new]
     link = re.search(r'href="([^"]+)">Last month \(Aban\)', staff.get(LIST, {"q": "1"}).text)[1]
-    response = staff.get(link.replace("&amp;", "&"))
+    response = staff.get(urljoin(LIST, link.replace("&amp;", "&")))
     assert (response.context["cl"].query, list(response.context["cl"].result_list)) == ("1", [old])
 
 

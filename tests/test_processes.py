@@ -94,7 +94,7 @@ def test_after_sigkill_a_refund_is_looked_up_or_goes_to_staff_and_is_never_sent_
     attempt, was_sent = services.refund_payment(attempts().get(), key="returned"), step == "after it is sent"
     run_cron(request, minutes=7)
 
-    expected = ("succeeded" if was_sent else "failed", [])
+    expected = ("succeeded", []) if was_sent else ("failed", ["refund_failed"])
     if bank == "mellat":  # It has no look-up.
         expected = ("pending", ["refund_unclear"])
     assert (Refund.current().get().status, list(fresh(attempt).review_reasons)) == expected

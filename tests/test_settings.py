@@ -129,6 +129,18 @@ def test_an_isolation_level_that_breaks_returns(monkeypatch, vendor, level, foun
     assert list(problems()) == found
 
 
+@pytest.mark.skipif(connections["default"].vendor != "postgresql", reason="about PostgreSQL")
+@pytest.mark.django_db(databases="__all__")
+def test_a_postgresql_server_whose_default_is_repeatable_read():
+    def found():
+        return [message.id for message in checks.run_checks(tags=["database"], databases=[write_alias()])]
+
+    assert found() == []
+    with connections[write_alias()].cursor() as cursor:
+        cursor.execute("SET LOCAL default_transaction_isolation = 'repeatable read'")
+    assert found() == ["obh_django.W007"]
+
+
 @pytest.mark.parametrize(("zone", "found"), [("Europe/Berlin", ["W008"]), ("Asia/Tehran", [])])
 def test_daylight_saving_without_use_tz(settings, zone, found):
     settings.USE_TZ, settings.TIME_ZONE = False, zone

@@ -41,7 +41,7 @@ def test_paying_ships_the_order_once_and_shows_the_receipt(client, obh, order):
     press_pay(client, order)
 
     assert (order.shipments.count(), obh.kept(order), stock()) == (1, 500_000, 2)
-    assert f"<dd>{attempt.reference_number}</dd>" in page(client, order)
+    assert f"{attempt.reference_number}</bdi>" in page(client, order)
 
 
 def test_a_quantity_typed_without_update_is_what_is_paid_for(client, obh, order):

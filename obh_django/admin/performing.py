@@ -93,8 +93,12 @@ def _record_of(
     """The entry that this very form made, in this request or in an earlier one."""
     if (since := form.cleaned_data.get("since")) is None:
         return None
-    entries = HistoryEntry.current().filter(
-        attempt=attempt, pk__gt=since, action__in=operation.recorded_as, actor=request.user.get_username()
+    entries = (
+        HistoryEntry.current()
+        .select_related("refund")
+        .filter(
+            attempt=attempt, pk__gt=since, action__in=operation.recorded_as, actor=request.user.get_username()
+        )
     )
     return next(filter(form.could_have_made, entries), None)
 

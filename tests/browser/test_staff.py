@@ -113,7 +113,7 @@ def test_staff_settle_every_seeded_review(demo, staff, language):
         met.append(reason)
         staff.goto(f"{LIST}?review=yes")
     see(staff, _("Nothing needs review."))
-    assert set(met) >= set(Reason) - {Reason.STRAY}  # That one takes a race, so the demo has none.
+    assert set(met) >= set(Reason) - {Reason.STRAY, Reason.REFUND_FAILED}  # The demo has neither.
 
 
 def test_part_of_a_payment_is_refunded_once_although_the_answer_is_lost(demo, page, staff, language):

@@ -1,6 +1,7 @@
 """What docs/moving.md says about a hosted shop that adds a bank."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,7 +19,7 @@ def unfinished():
     """The guide's own query."""
     return eval(
         re.search(r"```python\n(.*)\n", (ROOT / "docs/moving.md").read_text())[1],
-        {"PaymentAttempt": PaymentAttempt},
+        {"PaymentAttempt": SimpleNamespace(objects=PaymentAttempt.current())},
     )
 
 
@@ -47,8 +48,8 @@ def test_a_hosted_payment_that_cannot_be_read_goes_to_staff_and_frees_its_order(
     else:
         obh.inject("retired", times=None, provider="obh")
     obh.retry_pending()
-    assert PaymentAttempt.objects.open().get() == hosted
+    assert PaymentAttempt.current().open().get() == hosted
     clock.advance(minutes=16)
     obh.retry_pending()
-    assert PaymentAttempt.objects.needing_review().get(status="abandoned") == hosted
+    assert PaymentAttempt.current().needing_review().get(status="abandoned") == hosted
     assert obh.pay(start(order)).outcome == "paid"
