@@ -95,7 +95,7 @@ def _record_of(
         return None
     entries = (
         HistoryEntry.current()
-        .select_related("refund")
+        .select_related("refund__attempt")
         .filter(
             attempt=attempt, pk__gt=since, action__in=operation.recorded_as, actor=request.user.get_username()
         )
