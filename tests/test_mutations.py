@@ -96,7 +96,7 @@ BANKS = {
         2,
         ("models/attempt.py", "accounts.get(self.account)", 'accounts.get("default")'),
     ),
-    "a key makes one refund": (459, (REFUNDS, "digest = _digest(key)", "digest = None")),
+    "a key makes one refund": (459, (REFUNDS, "digest = digest_of(key)", "digest = None")),
     "pending refunds count against the limit": (
         52,
         (REFUNDS, "- sum(each.amount for each in pending(attempt))", ""),
@@ -105,7 +105,7 @@ BANKS = {
     "a refund ends once": (334, (REFUNDS, "refund.reload_own_columns()", "pass")),
     "a refund in flight is not called failed": (
         15,
-        (REFUNDS, "not succeeded and refund.may_be_in_flight", "False"),
+        (REFUNDS, "not succeeded and refund.may_be_in_flight:", "False:"),
     ),
     "a refund outlives its process": (
         2,
