@@ -106,6 +106,7 @@ BANKS = {
     "a refund in flight is not called failed": (
         15,
         (REFUNDS, "not succeeded and refund.may_be_in_flight:", "False:"),
+        (REFUNDS, "if not (refund.detail or refund.reference) and", "if False and"),
     ),
     "a refund outlives its process": (
         2,
