@@ -95,7 +95,7 @@ def memory(scale: float) -> None:
     script = (
         "import django, sys; django.setup(); from obh_django import services; "
         "tally = services.retry_pending(limit=int(sys.argv[1])); "
-        "print(tally.resent, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        "print(tally.resent + tally.read, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     first = 1
     for count in (max(int(10_000 * scale), 100), max(int(100_000 * scale), 1000)):
@@ -105,10 +105,10 @@ def memory(scale: float) -> None:
             _set_due(template, timezone.now())
             copy_attempt(template, range(first, first + count - 1))
             analyse()
-            resent, peak = map(
+            served, peak = map(
                 int, subprocess.check_output([sys.executable, "-c", script, str(limit)]).split()
             )
-        assert resent == limit, resent
+        assert served == limit, served
         print(f"peak memory with {count:,} due, over the first {limit:,}: {peak / 1024:.1f} MiB", flush=True)
         PaymentAttempt.objects.update(check_at=None)
         first += count
