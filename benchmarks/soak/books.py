@@ -7,7 +7,7 @@ from benchmarks.soak import audit
 from benchmarks.soak.customers import Customer, Payment
 from example_project.shop.models import Order, Shipment
 from obh_django.models import BankSession, PaymentAttempt, Reason, Refund, Report, SessionState
-from obh_django.services.delivery import undelivered
+from obh_django.services.delivery import is_being_refunded, undelivered
 from obh_django.testing.faults import DIVERTED, REFUSED
 from obh_django.testing.server import StandIn
 
@@ -19,7 +19,12 @@ def unfinished() -> set[int]:
     pending = Refund.current().filter(status="pending").select_related("attempt")
     return {
         *PaymentAttempt.objects.open().values_list("pk", flat=True),
-        *undelivered().values_list("attempt_id", flat=True),
+        # `payment_completed` waits for a whole refund that is pending, and the refund is counted below.
+        *(
+            each.attempt_id
+            for each in undelivered().select_related("attempt")
+            if each.signal != "payment_completed" or not is_being_refunded(each.attempt)
+        ),
         *Report.current().exclude(check_at=None).values_list("attempt_id", flat=True),
         *(each.attempt_id for each in pending if Reason.REFUND_UNCLEAR not in each.attempt.review_reasons),
     }
