@@ -20,7 +20,7 @@ MEASURES = {
     "outage": ("outage.measure", "shop.settings"),
     "urgent": ("passes.urgent", "settings"),
     "drain": ("passes.drain", "settings"),
-    "memory": ("passes.memory", "settings"),
+    "memory": ("memory.measure", "settings"),
     "growth": ("growth.measure", "settings"),
 }
 PEERS_PYTHON = Path(".venv-peers/bin/python")

@@ -1,7 +1,5 @@
 """What one pass of `retry-pending` does with a backlog."""
 
-import subprocess
-import sys
 import threading
 import time
 from datetime import datetime, timedelta
@@ -89,26 +87,3 @@ def drain(scale: float) -> None:
     assert tally.resent == tally.delivered == half
     share = rate / (WORKERS / LATENCY)
     print(f"{2 * half:,} due, {WORKERS} workers: {rate:.1f}/s, {share:.0%} of workers / latency (limit 90%)")
-
-
-def memory(scale: float) -> None:
-    script = (
-        "import django, sys; django.setup(); from obh_django import services; "
-        "tally = services.retry_pending(limit=int(sys.argv[1])); "
-        "print(tally.resent + tally.read, open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
-    first = 1
-    for count in (max(int(10_000 * scale), 100), max(int(100_000 * scale), 1000)):
-        limit = count // 25
-        with stand_ins(hosted=False):
-            template = prepare("obh")
-            _set_due(template, timezone.now())
-            copy_attempt(template, range(first, first + count - 1))
-            analyse()
-            served, peak = map(
-                int, subprocess.check_output([sys.executable, "-c", script, str(limit)]).split()
-            )
-        assert served == limit, served
-        print(f"peak memory with {count:,} due, over the first {limit:,}: {peak / 1024:.1f} MiB", flush=True)
-        PaymentAttempt.objects.update(check_at=None)
-        first += count

@@ -1,6 +1,7 @@
 import pytest
 
 from obh_django import services
+from obh_django.services import balance
 from obh_django.signals import payment_completed
 from tests.helpers import commits, duplicate, fresh, heard, late, raising, receiving, start
 from tests.test_admin import LIST, act, buttons, confirm, member, page_of, press, submit, told
@@ -60,7 +61,7 @@ def test_staff_settle_a_refund_that_had_no_answer(obh, staff, clock, paid, fault
     obh.inject(fault, on="refund")
     assert "Do not refund it again" in told(confirm(staff, ask_refund(staff, paid, "50000")))
     assert buttons(staff, paid) == ["settle_refund"]
-    page, refund = press(staff, paid, "settle_refund"), services.refunds.of(paid).get()
+    page, refund = press(staff, paid, "settle_refund"), balance.refunds(paid).get()
     assert "Wait until five minutes" in confirm(staff, page, refund=refund.pk, succeeded="no").text
     clock.advance(minutes=6)
     assert told(confirm(staff, page, refund=refund.pk, succeeded=answer)).startswith("success")

@@ -16,7 +16,7 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.mutation
 
 STORIES = os.environ.get("MODEL_EXAMPLES", "200")
-CAPTURE, REFUNDS = "services/capture.py", "services/refunds.py"
+CAPTURE, REFUNDS, REFUND_CALLS = "services/capture.py", "services/refunds.py", "services/refund_calls.py"
 COMPARE_AND_SET = ("models/attempt.py", "pk=self.pk, version=self.version)", "pk=self.pk)")
 CLAIM_IS_OPEN = ("migrations/0002_banks.py", '("claimed_at", None)', '("id__gt", 0)')
 VERIFY = "return (yield from calls.send(partial(bank.take, session.purchase(), until)))"
@@ -27,6 +27,7 @@ COUNT_AFTERWARDS = f"""answer = yield partial(bank.take, session.purchase(), unt
         raise answer
     return answer"""
 MAY_CLAIM = "if not attempt.is_open or attempt.claimed_at:\n            return\n        waiting"
+MAY_END = MAY_CLAIM.replace("waiting", "shown")
 
 #: A seed, and then each edit as (file, what is there, what takes its place).
 HOSTED = {
@@ -75,6 +76,12 @@ BANKS = {
         ("services/checkout.py", "(latest and _being_paid(latest))", "None"),
         CLAIM_IS_OPEN,
     ),
+    "a claimed attempt is not abandoned": (
+        0,
+        (CAPTURE, MAY_END, MAY_END.replace(" or attempt.claimed_at", "")),
+        (CAPTURE, "if not states.isdisjoint(IN_LINE):", "if False:"),
+        CLAIM_IS_OPEN,
+    ),
     "a young claim is not closed": (
         74,
         ("services/reconciliation.py", "attempt.claimed_at + schedule.UNCLEAR_LIMIT", "attempt.claimed_at"),
@@ -99,10 +106,10 @@ BANKS = {
     "a key makes one refund": (459, (REFUNDS, "digest = digest_of(key)", "digest = None")),
     "pending refunds count against the limit": (
         52,
-        (REFUNDS, "- sum(each.amount for each in pending(attempt))", ""),
+        ("services/balance.py", "refunded_amount - pending", "refunded_amount"),
     ),
-    "a refund is never resent": (302, (REFUNDS, "tries=1)", "tries=2)")),
-    "a refund ends once": (334, (REFUNDS, "refund.reload_own_columns()", "pass")),
+    "a refund is never resent": (302, (REFUND_CALLS, "tries=1)", "tries=2)")),
+    "a refund ends once": (334, (REFUND_CALLS, "refund.reload_own_columns()", "pass")),
     "a refund in flight is not called failed": (
         15,
         (REFUNDS, "not succeeded and refund.may_be_in_flight:", "False:"),
@@ -114,7 +121,7 @@ BANKS = {
     ),
     "money that is being refunded is not accepted": (
         627,
-        ("services/reconciliation.py", "if refunds.pending(attempt).exists():", "if False:"),
+        ("services/reconciliation.py", "if balance.pending_refunds(attempt).exists():", "if False:"),
     ),
     "an ended attempt is reported": (0, ("models/attempt.py", "Report.file(self, report_status)", "pass")),
     "a report is sent once": (0, ("services/reports.py", "check_at=None, sent_at=", "sent_at=")),

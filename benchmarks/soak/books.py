@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
+from typing import Any
 
 from benchmarks.soak import audit
 from benchmarks.soak.customers import Customer, Payment
 from example_project.shop.models import Order, Shipment
-from obh_django.models import BankSession, PaymentAttempt, Reason, Refund, Report, SessionState
-from obh_django.services.delivery import is_being_refunded, undelivered
+from obh_django.models import BankSession, HistoryEntry, PaymentAttempt, Reason, Refund, Report, SessionState
+from obh_django.services import balance
+from obh_django.services.delivery import undelivered
 from obh_django.testing.faults import DIVERTED, REFUSED
 from obh_django.testing.server import StandIn
 
@@ -23,11 +25,19 @@ def unfinished() -> set[int]:
         *(
             each.attempt_id
             for each in undelivered().select_related("attempt")
-            if each.signal != "payment_completed" or not is_being_refunded(each.attempt)
+            if each.signal != "payment_completed" or not balance.is_being_refunded(each.attempt)
         ),
         *Report.current().exclude(check_at=None).values_list("attempt_id", flat=True),
         *(each.attempt_id for each in pending if Reason.REFUND_UNCLEAR not in each.attempt.review_reasons),
     }
+
+
+def describe(attempt: PaymentAttempt) -> str:
+    """All that is stored about it, since the database is dropped after the run."""
+    tables = (BankSession, Refund, Report, HistoryEntry)
+    rows: list[Any] = [*PaymentAttempt.objects.filter(pk=attempt.pk).values()]
+    rows += [row for table in tables for row in table.current().filter(attempt=attempt).values()]
+    return "\n  ".join(" ".join(f"{name}={value}" for name, value in row.items() if value) for row in rows)
 
 
 def read_orders(server: StandIn, customers: list[Customer]) -> list[audit.Order]:

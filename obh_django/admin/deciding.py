@@ -16,7 +16,7 @@ from obh_django.admin.base import PagesAdmin
 from obh_django.admin.finding import Attempts
 from obh_django.admin.operations import OPERATIONS, Operation
 from obh_django.models import HistoryEntry, PaymentAttempt
-from obh_django.services import refunds
+from obh_django.services import balance
 from obh_django.text import redirect_target
 
 
@@ -101,7 +101,7 @@ class DecidingAdmin(PagesAdmin):
             "form": form,
             "rows": list(zip(columns.rows(attempts), obstacles, strict=True)),
             "has_claim": any(attempt.claimed_at for attempt in attempts),
-            "has_pending_refund": any(refunds.pending(attempt).exists() for attempt in attempts),
+            "has_pending_refund": any(balance.pending_refunds(attempt).exists() for attempt in attempts),
             # A row that is shown as skipped stays so, even if its obstacle goes away.
             "seen": " ".join(
                 f"{pk}:{seen[pk]}" for pk, problem in zip(seen, obstacles, strict=True) if not problem

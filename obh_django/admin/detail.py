@@ -10,7 +10,7 @@ from obh_django.admin import columns, guidance
 from obh_django.admin.deciding import DecidingAdmin
 from obh_django.admin.operations import OPERATIONS
 from obh_django.models import HistoryEntry, Report
-from obh_django.services import refunds
+from obh_django.services import balance
 
 
 class DetailAdmin(DecidingAdmin):
@@ -39,8 +39,8 @@ class DetailAdmin(DecidingAdmin):
                 (session, columns.name_of(session.bank), guidance.SESSIONS.get(session.state))
                 for session in attempt.read_sessions()
             ],
-            "refunds": refunds.of(attempt),
-            "left": refunds.left(attempt),
+            "refunds": balance.refunds(attempt),
+            "left": balance.left(attempt),
             "report": Report.current().filter(attempt=attempt).first(),
             "others": columns.rows(others),
             "history": HistoryEntry.current().filter(attempt=attempt).select_related("refund"),

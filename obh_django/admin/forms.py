@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from obh_django import dates
 from obh_django.admin.outcomes import in_both_units
 from obh_django.models import HistoryEntry, PaymentAttempt, Refund
-from obh_django.services import refunds
+from obh_django.services import balance, refunds
 from obh_django.text import as_typed
 
 _WHOLE_NUMBER = r"-?([0-9]{1,30}|[0-9]{1,3}([,٬،'’][0-9]{3}){1,9})"
@@ -23,7 +23,7 @@ class RefundAmountField(forms.CharField):
     """Whole rials, in any digits, and no more than is left."""
 
     def __init__(self, attempt: PaymentAttempt, **kwargs: Any) -> None:
-        self.left = refunds.left(attempt)
+        self.left = balance.left(attempt)
         kwargs.setdefault(
             "widget", forms.TextInput({"dir": "ltr", "inputmode": "numeric", "autocomplete": "off"})
         )
@@ -112,7 +112,7 @@ def preview_refund(attempt: PaymentAttempt, posted: QueryDict) -> dict[str, Any]
 
 class SettleRefundForm(DecisionForm):
     def own_fields(self, attempts: Sequence[PaymentAttempt]) -> dict[str, forms.Field]:
-        pending = {str(refund.pk): refund for refund in refunds.pending(attempts[0])}
+        pending = {str(refund.pk): refund for refund in balance.pending_refunds(attempts[0])}
         return {
             "refund": forms.TypedChoiceField(
                 label=_("Refund"),

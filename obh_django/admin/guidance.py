@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django.models import PaymentAttempt, Reason, SessionState, Status
 from obh_django.models.session import GOING_BACK
-from obh_django.services import delivery, refunds
+from obh_django.services import balance, delivery
 from obh_django.templatetags.obh import rials
 
 _FIND_AND_LINK = _(
@@ -183,7 +183,7 @@ def _advice(attempt: PaymentAttempt, reason: Reason, paid_by_another: bool, butt
     advice = _REVIEWS[reason][1]
     is_about_money = reason in (Reason.MISMATCH, Reason.LATE, Reason.DUPLICATE, Reason.OBJECTION)
     if attempt.status == Status.COMPLETED and is_about_money:
-        if refunds.pending(attempt).exists():
+        if balance.pending_refunds(attempt).exists():
             return _SETTLE_FIRST
         if reason != Reason.OBJECTION:
             advice = _REFUND if paid_by_another else _ACCEPT_OR_REFUND
@@ -217,7 +217,7 @@ def _about_money(attempt: PaymentAttempt) -> list[Any]:
         facts = [_("This money does not pay the order.")]
     if attempt.refunded_amount:
         facts.append(_("Refunded so far: %(amount)s.") % {"amount": rials(attempt.refunded_amount)})
-    if refunds.pending(attempt).exists():
+    if balance.pending_refunds(attempt).exists():
         facts.append(_("A refund is waiting for the bank's answer."))
     return facts
 

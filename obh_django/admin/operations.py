@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from obh_django import services
 from obh_django.admin import forms, linking
 from obh_django.models import Action, PaymentAttempt
-from obh_django.services import reconciliation, refunds
+from obh_django.services import balance, reconciliation, refunds
 from obh_django.services.decisions import Obstacle
 
 MAX_CHECKED_AT_ONCE = 20
@@ -47,13 +47,17 @@ def _why_not_send(attempt: PaymentAttempt) -> str | None:
 
 
 def _why_not_mark(attempt: PaymentAttempt) -> str | None:
-    if refunds.pending(attempt).exists() and not refunds.left(attempt):
+    if balance.pending_refunds(attempt).exists() and not balance.left(attempt):
         return gettext("A refund of this payment is pending. Settle that first.")
     return refunds.why_not_refund(attempt)
 
 
 def _why_not_settle(attempt: PaymentAttempt) -> str | None:
-    return None if refunds.pending(attempt).exists() else gettext("No refund of this payment is pending.")
+    return (
+        None
+        if balance.pending_refunds(attempt).exists()
+        else gettext("No refund of this payment is pending.")
+    )
 
 
 OPERATIONS = {

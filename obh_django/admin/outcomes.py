@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from obh_django.admin import guidance
 from obh_django.exceptions import CheckoutError, ReconciliationError
 from obh_django.models import HistoryEntry, PaymentAttempt, Reason, Refund, RefundStatus, Status
-from obh_django.services import delivery, refunds
+from obh_django.services import balance, delivery
 from obh_django.templatetags.obh import rials, tomans
 
 EXPECTED_ERRORS = (CheckoutError, ImproperlyConfigured)
@@ -48,7 +48,7 @@ def _of_operation(name: str, attempt: PaymentAttempt, has_changed: bool) -> Told
 
 
 def _of_refund(name: str, refund: Refund) -> Told:
-    facts = {"amount": in_both_units(refund.amount), "left": in_both_units(refunds.left(refund.attempt))}
+    facts = {"amount": in_both_units(refund.amount), "left": in_both_units(balance.left(refund.attempt))}
     if refund.status == RefundStatus.PENDING:
         text = _(
             "The refund of %(amount)s was sent, and the bank has not confirmed it. Do not refund it again."

@@ -4,8 +4,7 @@ import copy
 import logging
 import uuid
 from collections.abc import Callable, Collection, Mapping
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from django.apps import apps
 from django.db import models, router, transaction
@@ -42,31 +41,6 @@ if TYPE_CHECKING:
 
 class LostRace(Exception):
     """Someone else changed the attempt since it was read."""
-
-
-class Changes(TypedDict, total=False):
-    """The columns that `change()` takes. It works out the rest."""
-
-    status: str
-    pays_order: bool | None
-    provider: str
-    gateway: str
-    reference: str
-    offered_reference: str
-    checkout_url: str
-    claimed_at: datetime | None
-    unconfirmed_since: datetime
-    check_at: datetime
-    completed_at: datetime
-    booked_at: datetime
-    received_amount: int
-    received_environment: str
-    trace_number: str
-    reference_number: str
-    masked_card_number: str
-    card_last_four: str
-    refunded_sum: int
-    refunded_at: datetime
 
 
 class PaymentAttempt(ScheduledRow):
@@ -279,15 +253,19 @@ class PaymentAttempt(ScheduledRow):
         """Its sessions, oldest first, from the write database. Each has this instance as its attempt."""
         return self.bank_sessions.using(router.db_for_write(BankSession))
 
+    def catch_up(self) -> bool:
+        """Reload it if someone else has changed it. Return whether they had."""
+        if is_behind := not self.current().filter(pk=self.pk, version=self.version).exists():
+            self.reload()
+        return is_behind
+
     def retry_if_raced(self, decision: Callable[[], object]) -> None:
         """Run `decision`, and run it again on the new state each time that it loses a race."""
         while True:
-            version = self.version
             try:
                 decision()
             except LostRace:
-                self.reload()
-                if self.version == version:
+                if not self.catch_up():
                     raise OutcomeUnknown(
                         "The attempt changed outside this transaction's snapshot. Try again in a new one.",
                         attempt=self,
@@ -306,7 +284,7 @@ class PaymentAttempt(ScheduledRow):
         clear: Collection[Reason] = (),
         refund: Refund | None = None,
         also: Callable[[], object] = lambda: None,
-        **changes: Unpack[Changes],
+        **changes: Unpack[rules.Changes],
     ) -> None:
         """The one place where state changes: a compare-and-set, committed with its history and events.
 

@@ -1,16 +1,42 @@
-"""What follows from a change to an attempt. These functions only look at it before and after."""
+"""What a change to an attempt may set, and what follows from it. These functions only look at it before and after."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from obh_django.models import schedule
 from obh_django.models.states import FAILURES, PAYMENT_REASONS, Event, Reason, Status
+from obh_django.providers import Hosted
 
 if TYPE_CHECKING:
     from obh_django.models import PaymentAttempt
+
+
+class Changes(TypedDict, total=False):
+    """The columns that `PaymentAttempt.change()` takes. It works out the rest."""
+
+    status: str
+    pays_order: bool | None
+    provider: str
+    gateway: str
+    reference: str
+    offered_reference: str
+    checkout_url: str
+    claimed_at: datetime | None
+    unconfirmed_since: datetime
+    check_at: datetime
+    completed_at: datetime
+    booked_at: datetime
+    received_amount: int
+    received_environment: str
+    trace_number: str
+    reference_number: str
+    masked_card_number: str
+    card_last_four: str
+    refunded_sum: int
+    refunded_at: datetime
 
 
 def reasons(
@@ -49,7 +75,7 @@ def first_check(after: PaymentAttempt, now: datetime) -> tuple[datetime | None, 
         return now + schedule.FIRST_READ, after.watch_until
     # A bank keeps nothing that is not verified, so only hosted money can come late.
     if after.status == Status.ABANDONED and after.reference and not after.is_direct:
-        return now + schedule.FIRST_WATCH, now + schedule.WATCH
+        return now + schedule.FIRST_WATCH, now + Hosted.late_money_within
     return None, after.watch_until
 
 

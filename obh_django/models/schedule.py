@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from django.utils import timezone
 
 from obh_django.models.states import Status
+from obh_django.providers import Hosted
 
 if TYPE_CHECKING:
     from obh_django.models import PaymentAttempt
@@ -21,7 +22,6 @@ SOON = timedelta(seconds=30)
 AT_ONCE = timedelta(seconds=3)
 FIRST_READ = timedelta(seconds=50)
 FIRST_WATCH = timedelta(minutes=5)
-WATCH = timedelta(days=1)
 #: A claim or a refund that is still unclear after this goes to staff.
 UNCLEAR_LIMIT = timedelta(minutes=30)
 #: The longest that a failure, or a Retry-After header, may put work off.
@@ -45,7 +45,7 @@ def next_read(attempt: PaymentAttempt) -> datetime | None:
         planned = now + window / (16 if now < attempt.created_at + window else 5)
         return min(planned, max(give_up_at(attempt), now + SOON))
     if attempt.status == Status.ABANDONED and attempt.watch_until and now < attempt.watch_until:
-        watched = WATCH - (attempt.watch_until - now)
+        watched = Hosted.late_money_within - (attempt.watch_until - now)
         return min(now + min(max(watched, FIRST_WATCH), timedelta(hours=5)), attempt.watch_until)
     return None
 

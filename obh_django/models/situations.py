@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from datetime import timedelta
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING
 
@@ -21,9 +20,6 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
     from obh_django.models import PaymentAttempt
-
-#: For this long after a customer is back from a hosted payment, its bank may still confirm it.
-CONFIRMATION_TIME = timedelta(minutes=15)
 
 
 class Situation(StrEnum):
@@ -156,5 +152,5 @@ def has_been_to_a_bank(attempt: PaymentAttempt) -> bool:
 
 def _may_be_confirmed(attempt: PaymentAttempt) -> bool:
     since = attempt.unconfirmed_since
-    is_recent = since is not None and timezone.now() < since + CONFIRMATION_TIME
+    is_recent = since is not None and timezone.now() < since + Hosted.confirms_within
     return is_recent and Reason.UNCONFIRMED in attempt.review_reasons

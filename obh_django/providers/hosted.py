@@ -4,7 +4,7 @@ import hmac
 import json
 import re
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import Any, TypeVar
@@ -34,6 +34,10 @@ class Hosted(OBHProvider):
     default_gateway = "sadad"
     reference_pattern = r"OBH-[A-Z0-9]{8,44}"
     max_webhook_bytes = 64 * 1024
+    #: A payment cannot be cancelled, so one that we have given up is watched for this long.
+    late_money_within = timedelta(days=1)
+    #: For this long after the customer is back, the bank may still confirm a payment.
+    confirms_within = timedelta(minutes=15)
 
     def encode(
         self,

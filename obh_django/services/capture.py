@@ -140,7 +140,8 @@ def _take(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Work[N
             one_try = partial(_verify, bank, session, patience.until)
             result = yield from calls.retrying(bank, one_try, patience, attempt)
         if session is None or result is None:
-            _catch_up(attempt)
+            if not attempt.catch_up():  # Someone else should have ended the claim.
+                raise OutcomeUnknown(f"{attempt} is claimed, but none of its sessions is.", attempt=attempt)
         elif isinstance(result, Taken):
             _record_taken(session, result, origin)
         else:
@@ -160,14 +161,6 @@ def _verify(bank: Bank, session: BankSession, until: float) -> Work[Taken | Gone
     if not still_claimed.filter(pk=session.pk, **same).update(open_verifies=F("open_verifies") + 1):
         return None
     return (yield from calls.send(partial(bank.take, session.purchase(), until)))
-
-
-def _catch_up(attempt: PaymentAttempt) -> None:
-    """Someone else ended the claim."""
-    version = attempt.version
-    attempt.reload()
-    if attempt.version == version:
-        raise OutcomeUnknown(f"{attempt} is claimed, but none of its sessions is.", attempt=attempt)
 
 
 def _release(session: BankSession, answer: GoneBack | Declined, origin: Origin) -> None:

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from traceback import TracebackException
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, router, transaction
+from django.db import DEFAULT_DB_ALIAS, Error, router, transaction
 from django.db.models import F, Q, QuerySet
 from django.urls import get_resolver
 from django.utils import timezone, translation
@@ -23,14 +23,13 @@ from obh_django.models import (
     PaymentAttempt,
     Reason,
     Refund,
-    RefundStatus,
     Report,
     Route,
     Status,
     schedule,
 )
 from obh_django.models.base import unindexed
-from obh_django.services import orders
+from obh_django.services import balance, orders
 from obh_django.services.transactions import after_commit, in_transaction, unbroken, write_alias
 from obh_django.text import one_line
 
@@ -47,9 +46,16 @@ def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Origi
         yield origin
     finally:
         if origin.events:
-            after_commit(
-                [_shop_alias(origin.events[0].attempt), write_alias()], partial(deliver, origin.events)
-            )
+            aliases = [_shop_alias(origin.events[0].attempt), write_alias()]
+            after_commit(aliases, partial(_deliver_and_catch_up, origin.events))
+
+
+def _deliver_and_catch_up(entries: list[HistoryEntry]) -> None:
+    """A receiver, here or in a rival process, may change the attempt that the caller holds."""
+    deliver(entries)
+    for entry in entries:
+        with suppress(Error, PaymentAttempt.DoesNotExist):  # Nothing after the commit may fail the caller.
+            entry.attempt.catch_up()
 
 
 def undelivered() -> QuerySet[HistoryEntry]:
@@ -59,7 +65,7 @@ def undelivered() -> QuerySet[HistoryEntry]:
 def lease(entry: HistoryEntry) -> bool:
     """Take the event for this process, and count a lease that ran out as a failure."""
     now = timezone.now()
-    if entry.signal == Event.COMPLETED and is_being_refunded(entry.attempt):
+    if entry.signal == Event.COMPLETED and balance.is_being_refunded(entry.attempt):
         _still_waiting(entry).update(deliver_at=now + schedule.LEASE)
         return False
     has_died = entry.is_leased and entry.deliver_at is not None and entry.deliver_at <= now
@@ -82,7 +88,6 @@ def deliver(entries: list[HistoryEntry]) -> list[bool]:
         try:
             with translation.override(entry.attempt.language or translation.get_language()):
                 succeeded = _try_delivery(entry, origin)
-            entry.attempt.reload()  # A receiver, here or in a rival process, may have changed it.
         except Exception:
             log(logging.ERROR, f"Could not deliver {entry.signal}", entry.attempt, exc_info=True)
             succeeded = False
@@ -104,14 +109,6 @@ def withdrawing_completion(attempt: PaymentAttempt) -> Iterator[tuple[bool, list
         # Locks the attempt, so that a delivery which succeeds now is either seen here or sees the decision.
         PaymentAttempt.current().filter(pk=attempt.pk).update(version=F("version"))
         yield any(dropped), [] if _failing(attempt).exists() else [Reason.RECEIVER_FAILED]
-
-
-def is_being_refunded(attempt: PaymentAttempt) -> bool:
-    """Whether refunds that are made or pending cover the whole payment."""
-    amounts = [
-        each.amount for each in Refund.current().filter(attempt=attempt).exclude(status=RefundStatus.FAILED)
-    ]
-    return bool(amounts) and sum(amounts) >= (attempt.received_amount or 0)
 
 
 def _still_waiting(entry: HistoryEntry) -> QuerySet[Any]:

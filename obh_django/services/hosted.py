@@ -7,7 +7,7 @@ from django.utils import timezone
 from obh_django import providers
 from obh_django.exceptions import ServiceRefused, Trouble
 from obh_django.models import Action, Origin, PaymentAttempt, Reason, Status
-from obh_django.models.attempt import Changes
+from obh_django.models.rules import Changes
 from obh_django.models.states import PAYMENT_REASONS, TRANSITIONS
 from obh_django.providers import Hosted
 from obh_django.providers.values import Answer, Payment

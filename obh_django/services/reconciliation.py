@@ -12,7 +12,7 @@ from obh_django.models import Action, Origin, PaymentAttempt, Reason, Route, Ses
 from obh_django.models.states import DISMISSIBLE_REASONS, PAYMENT_REASONS, TRANSITIONS
 from obh_django.providers import Hosted
 from obh_django.providers.values import Answer, Payment
-from obh_django.services import calls, delivery, hosted, orders, refunds, settling
+from obh_django.services import balance, calls, delivery, hosted, orders, refund_calls, refunds, settling
 from obh_django.services.calls import Patience
 from obh_django.services.decisions import Decision
 from obh_django.services.outages import InOutage
@@ -37,7 +37,7 @@ def why_not_close(attempt: PaymentAttempt) -> str | None:
 def why_not_accept(attempt: PaymentAttempt) -> str | None:
     if obstacle := refunds.why_not_refund(attempt):
         return obstacle
-    if refunds.pending(attempt).exists():
+    if balance.pending_refunds(attempt).exists():
         return _("A refund of this payment is pending. Settle that first.")
     if attempt.pays_order:
         is_stuck = attempt.needs_review and delivery.unsent_completions(attempt)
@@ -56,12 +56,12 @@ def why_not_dismiss(attempt: PaymentAttempt) -> str | None:
 
 
 def why_not_check(attempt: PaymentAttempt) -> str | None:
-    can_be_asked = attempt.can_be_synced or refunds.pending(attempt).exclude(check_at=None).exists()
+    can_be_asked = attempt.can_be_synced or balance.pending_refunds(attempt).exclude(check_at=None).exists()
     return None if can_be_asked else _("There is nothing to ask about this attempt.")
 
 
 def why_not_deliver(attempt: PaymentAttempt) -> str | None:
-    if delivery.unsent_completions(attempt) and delivery.is_being_refunded(attempt):
+    if delivery.unsent_completions(attempt) and balance.is_being_refunded(attempt):
         return _("A refund of this payment is pending. Settle that first.")
     is_waiting = delivery.undelivered().filter(attempt=attempt).exists()
     return None if is_waiting else _("No signal is waiting to be delivered.")
@@ -175,8 +175,8 @@ def check_now(attempt: PaymentAttempt, *, user: Any = None) -> PaymentAttempt:
     patience = Patience(tries=1, seconds=10, in_outage=InOutage.INSIST)
     with delivery.delivering(Route.SYNC, user) as origin:
         settling.sync(attempt, origin, patience)
-        for refund in refunds.pending(attempt).exclude(check_at=None):
-            calls.run(refunds.follow_up(refund, origin, patience))
+        for refund in balance.pending_refunds(attempt).exclude(check_at=None):
+            calls.run(refund_calls.follow_up(refund, origin, patience))
     return attempt
 
 

@@ -16,7 +16,15 @@ from django.utils import timezone
 from obh_django.exceptions import OutcomeUnknown, Trouble
 from obh_django.logs import log
 from obh_django.models import HistoryEntry, Origin, PaymentAttempt, Route, Status, schedule
-from obh_django.services import calls, credit, delivery, monitoring, refunds, reports, settling
+from obh_django.services import (
+    calls,
+    credit,
+    delivery,
+    monitoring,
+    refund_calls,
+    reports,
+    settling,
+)
 from obh_django.services.backlog import ROWS, Kind
 from obh_django.services.calls import NO_ANSWER, Call, Patience, Work
 from obh_django.services.lines import Line, line_up
@@ -31,7 +39,7 @@ SECONDS_PER_JOB = schedule.LEASE.total_seconds() / 3
 TOP_UP_SECONDS = 2
 _URGENT = (Kind.CLAIM, Kind.READ, Kind.RESEND)
 _OUTBOXES: dict[Kind, Callable[[Any, Origin, Patience], Work[None]]] = {
-    Kind.REFUND: refunds.follow_up,
+    Kind.REFUND: refund_calls.follow_up,
     Kind.DELIVERY: credit.send,
     Kind.REPORT: reports.send,
 }

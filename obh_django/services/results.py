@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from obh_django.logs import log
 from obh_django.models import Action, Origin, PaymentAttempt, Reason, Status
-from obh_django.models.attempt import Changes
+from obh_django.models.rules import Changes
 from obh_django.providers.values import Answer, Conflict
 from obh_django.services import orders
 

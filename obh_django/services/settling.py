@@ -30,10 +30,9 @@ def sync_payment(attempt: PaymentAttempt) -> PaymentAttempt:
     """Do now what `retry-pending` would do for the attempt: send it, read it, or take its money."""
     attempt = PaymentAttempt.reread(attempt)
     with delivering(Route.SYNC) as origin:
-        version, was_unfinished = attempt.version, attempt.can_be_synced
         sync(attempt, origin, Patience.full(attempt.merchant))
-        if was_unfinished and attempt.version == version:
-            attempt.reload()  # Someone else may have settled it during the call.
+        if attempt.can_be_synced:
+            attempt.catch_up()  # Someone else may have settled it during the call.
     return attempt
 
 

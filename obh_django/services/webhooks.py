@@ -38,7 +38,7 @@ def handle(notice: Notice, account: Account) -> None:
 def _ask(attempt: PaymentAttempt, notice: Notice, origin: Origin) -> None:
     now, version = timezone.now(), attempt.version
     if notice.completed and attempt.status == Status.ABANDONED:
-        attempt.write(watch_until=now + schedule.WATCH)  # In case OBH cannot be read just now.
+        attempt.write(watch_until=now + Hosted.late_money_within)  # In case OBH cannot be read just now.
     settling.check_by(attempt, now)
     answer = settling.sync(attempt, origin, Patience.brief(attempt.merchant, InOutage.HEED))
     if notice.completed and isinstance(answer, Conflict | Declined):

@@ -13,7 +13,7 @@ from obh_django import signals
 from obh_django.contrib.oscar import money, quotes
 from obh_django.exceptions import NeedsReview
 from obh_django.models import PaymentAttempt, RefundStatus
-from obh_django.services import orders, refunds
+from obh_django.services import balance, orders
 
 Basket = get_model("basket", "Basket")
 Source = get_model("payment", "Source")
@@ -77,7 +77,7 @@ def record_refund(attempt: PaymentAttempt, **kwargs: Any) -> None:
 
 
 def _record_refunds(attempt: PaymentAttempt, source: Any) -> None:
-    for refund in refunds.of(attempt).filter(status=RefundStatus.SUCCEEDED):
+    for refund in balance.refunds(attempt).filter(status=RefundStatus.SUCCEEDED):
         reference = f"{attempt.reference}/{refund.pk}"
         if not source.transactions.filter(reference=reference).exists():
             source.refund(money.from_rials(refund.amount, source.currency), reference)

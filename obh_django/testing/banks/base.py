@@ -132,7 +132,7 @@ class Bank(ABC):
         self._file(payment)
 
     def keep(self, payment: Payment) -> None:
-        payment.state, payment.kept_at = "kept", self.clock()
+        payment.state = "kept"
 
     def refund(self, payment: Payment, amount: int) -> None:
         payment.refunded += amount

@@ -34,7 +34,6 @@ class Payment:
     card: str = ""
     opened_at: float
     paid_at: float | None = None
-    kept_at: float | None = None
     refunded: int = 0
     refunds: list[Refund] = field(default_factory=list)
     #: Set once the customer has left the bank's page.
