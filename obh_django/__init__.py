@@ -1,1 +1,1 @@
-"""Take payments with OBH from Django: none lost, none fulfilled twice."""
+"""Take payments through Iranian banks from Django: none lost, none fulfilled twice."""

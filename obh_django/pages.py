@@ -80,6 +80,8 @@ def _outcome(request: HttpRequest, visit: Visit) -> HttpResponse:
     attempt, situation, outcome = visit.attempt, visit.situation, _OUTCOMES[visit.situation]
     other = situations.reason_not_to_pay(attempt) if outcome in (Outcome.UNPAID, Outcome.REVIEW) else None
     untaken = _untaken_session(visit)
+    if other == attempt and outcome == Outcome.REVIEW and not untaken:
+        other = None
     is_uncharged = situation in (*_BEFORE_THE_BANK, Situation.HELD)
     return page(
         request,

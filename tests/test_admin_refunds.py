@@ -1,7 +1,7 @@
 import pytest
 
 from obh_django import services
-from obh_django.services import balance
+from obh_django.models import balance
 from obh_django.signals import payment_completed
 from tests.helpers import commits, duplicate, fresh, heard, late, raising, receiving, start
 from tests.test_admin import LIST, act, buttons, confirm, member, page_of, press, submit, told

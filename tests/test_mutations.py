@@ -106,7 +106,7 @@ BANKS = {
     "a key makes one refund": (459, (REFUNDS, "digest = digest_of(key)", "digest = None")),
     "pending refunds count against the limit": (
         52,
-        ("services/balance.py", "refunded_amount - pending", "refunded_amount"),
+        ("models/balance.py", "refunded_amount - pending", "refunded_amount"),
     ),
     "a refund is never resent": (302, (REFUND_CALLS, "tries=1)", "tries=2)")),
     "a refund ends once": (334, (REFUND_CALLS, "refund.reload_own_columns()", "pass")),

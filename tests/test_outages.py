@@ -8,7 +8,7 @@ from django.test import Client
 
 from obh_django import services
 from obh_django.exceptions import CheckoutInProgress, OutcomeUnknown, PaymentRejected
-from obh_django.providers import BANKS, http
+from obh_django.providers import BANKS, Finance, http
 from obh_django.services import calls, recovery
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, fresh, heard, prepare, raising, receiving, start
@@ -327,3 +327,60 @@ def test_a_worker_without_the_shops_settings_logs_an_error_even_when_idle(settin
     settings.OBH_SERVICE_KEY = ""
     assert services.retry_pending().exit_status == 2
     assert (caplog.records[-1].levelname, "OBH_SERVICE_KEY" in caplog.text) == ("ERROR", True)
+
+
+def test_the_worker_gives_way_to_the_next_bank_when_the_first_refuses(obh, clock):
+    obh.use_bank("zarinpal", "mellat")
+    obh.inject("inactive", times=None, provider="zarinpal")
+    attempt = prepare()
+    clock.advance(minutes=1)
+    services.retry_pending()
+    assert (fresh(attempt).status, fresh(attempt).provider) == ("pending", "mellat")
+
+
+def test_the_worker_opens_the_session_that_a_waiting_pay_page_could_not(obh, clock):
+    obh.use_bank("mellat")
+    obh.open_tab(attempt := start())
+    clock.advance(seconds=5)
+    obh.go_down()
+    assert b"cannot be reached" in visit(attempt).content
+    obh.come_up()
+    for _ in range(2):
+        clock.advance(minutes=2)
+        obh.calls.clear()
+        services.retry_pending()
+    assert called(obh) == []  # One spare session is enough.
+    assert b"cannot be reached" not in visit(attempt).content
+    assert (called(obh), attempt.read_sessions().exclude(shown_at=None).count()) == ([], 2)
+
+
+@pytest.fixture
+def slow_reports(obh, clock, monkeypatch):
+    """A pass with one worker needs ten minutes for them."""
+    obh.use_bank("mellat", "zarinpal")
+    for number in range(20):
+        obh.pay(start(f"old-{number}"))
+    report = Finance.report
+
+    def slowly(*args):
+        clock.advance(seconds=30)
+        return report(*args)
+
+    monkeypatch.setattr(Finance, "report", slowly)
+    monkeypatch.setattr(recovery, "TOP_UP_SECONDS", 0.001)
+
+
+def test_a_long_pass_delivers_a_signal_that_falls_due_meanwhile(obh, slow_reports):
+    with receiving(payment_completed, raising(KeyError())):
+        obh.open_tab(start()).pay().come_back()
+    assert services.retry_pending(workers=1).delivered == 1
+
+
+def test_a_long_pass_goes_back_to_a_bank_that_has_come_back(obh, clock, slow_reports):
+    obh.open_tab(attempt := start(gateway="zarinpal")).pay()
+    obh.inject("lost_request", times=4, provider="zarinpal")  # Three tries, and the pass's first probe.
+    with pytest.raises(OutcomeUnknown):
+        services.sync_payment(attempt)
+    clock.advance(minutes=1)
+    services.retry_pending(workers=1)
+    assert (fresh(attempt).status, obh.kept("1")) == ("completed", 50_000)

@@ -1,6 +1,7 @@
 """Promise 7: a refund is stored before it is sent, is never sent twice, and never exceeds what was received."""
 
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 from django.db import transaction
@@ -8,6 +9,7 @@ from django.db import transaction
 from obh_django import services, signals
 from obh_django.exceptions import InvalidPayment, NeedsReview, ReconciliationError
 from obh_django.providers import BANKS
+from obh_django.services import delivery, refund_calls
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_refunded
 from tests.helpers import commits, fresh, heard, late, meanwhile, raising, receiving, start
@@ -176,6 +178,35 @@ def test_an_order_is_not_fulfilled_while_its_whole_refund_is_pending(obh, clock,
     for _ in range(2):
         obh.retry_pending()
     assert heard().count("completed 1") == fulfilled
+
+
+def test_an_order_that_waits_for_its_whole_refund_is_left_to_staff(obh, client, clock):
+    obh.use_bank("mellat")
+    tab = obh.open_tab(attempt := start()).pay()
+    with mock.patch.object(delivery, "deliver", side_effect=SystemExit), pytest.raises(SystemExit):
+        tab.come_back()
+    obh.drop_answer()
+    services.refund_payment(attempt)
+    page = client.get(tab.come_back().url).content.decode()
+    assert "under review" in page
+    assert "another payment" not in page
+    clock.advance(minutes=10)
+    services.retry_pending()
+    clock.advance(minutes=3)
+    health = services.health()
+    assert (health.problems, health.needing_review, "completed 1" in heard()) == ((), 1, False)
+
+
+def test_an_unclear_refund_reaches_staff_although_the_process_dies_before_it_says_so(obh, paid):
+    attempt = paid("mellat")
+    obh.inject("lost_request", on="refund")
+    with (
+        mock.patch.object(refund_calls, "_flag_if_overdue", side_effect=SystemExit),
+        pytest.raises(SystemExit),
+    ):
+        services.refund_payment(attempt, amount=30_000)
+    obh.retry_pending()
+    assert (list(fresh(attempt).review_reasons), sent(obh)) == (["refund_unclear"], 1)
 
 
 def test_a_bank_whose_credentials_are_gone_is_sent_no_refund(obh, paid):

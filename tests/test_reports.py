@@ -8,9 +8,10 @@ from django.db import transaction
 from obh_django import services
 from obh_django.exceptions import NeedsReview
 from obh_django.providers import BANKS
+from obh_django.services import reconciliation
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
-from tests.helpers import commits, fresh, prepare, raising, receiving, start
+from tests.helpers import commits, fresh, heard, prepare, raising, receiving, start
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +108,25 @@ def test_confirming_a_delivery_elsewhere_does_nothing(obh):
         services.confirm_delivery(obh.pay(start(bank, gateway=bank, customer_mobile="09123456789")))
     obh.retry_pending()
     assert "deliver" not in [call.kind for call in obh.calls]
+
+
+def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff(obh, monkeypatch):
+    obh.banks["digipay"].usual_type = 13
+    attempt = obh.pay(start(gateway="digipay", customer_mobile="09123456789"))
+    monkeypatch.setattr(BANKS["digipay"], "confirm_delivery", lambda self, *args: self.declined("1054"))
+    attempt = services.confirm_delivery(attempt)
+    assert (attempt.outcome, list(attempt.review_reasons)) == ("paid", ["delivery_refused"])
+    assert heard()[-1] == "needs_review 1"
+    assert not reconciliation.dismiss_review(attempt).needs_review
+
+
+@pytest.mark.parametrize("takes_others", [True, False])
+def test_a_report_that_obh_alone_keeps_failing_on_goes_to_staff(obh, clock, takes_others):
+    obh.server.ledger.report({"attempt": 1, "reference": "PAY-staging", "orderId": "1"})
+    attempt = obh.pay(start("1"))
+    if takes_others:
+        obh.pay(start("2"))
+    for hours, is_given_up in [(0, False), (23, False), (2, takes_others)]:
+        clock.advance(hours=hours)
+        services.retry_pending()
+        assert ("report_refused" in fresh(attempt).review_reasons) == is_given_up

@@ -7,8 +7,16 @@ from typing import Any
 from benchmarks.soak import audit
 from benchmarks.soak.customers import Customer, Payment
 from example_project.shop.models import Order, Shipment
-from obh_django.models import BankSession, HistoryEntry, PaymentAttempt, Reason, Refund, Report, SessionState
-from obh_django.services import balance
+from obh_django.models import (
+    BankSession,
+    HistoryEntry,
+    PaymentAttempt,
+    Reason,
+    Refund,
+    Report,
+    SessionState,
+    balance,
+)
 from obh_django.services.delivery import undelivered
 from obh_django.testing.faults import DIVERTED, REFUSED
 from obh_django.testing.server import StandIn

@@ -15,8 +15,7 @@ from obh_django.admin import columns, performing
 from obh_django.admin.base import PagesAdmin
 from obh_django.admin.finding import Attempts
 from obh_django.admin.operations import OPERATIONS, Operation
-from obh_django.models import HistoryEntry, PaymentAttempt
-from obh_django.services import balance
+from obh_django.models import HistoryEntry, PaymentAttempt, balance
 from obh_django.text import redirect_target
 
 

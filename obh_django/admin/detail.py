@@ -9,8 +9,7 @@ from obh_django import dates
 from obh_django.admin import columns, guidance
 from obh_django.admin.deciding import DecidingAdmin
 from obh_django.admin.operations import OPERATIONS
-from obh_django.models import HistoryEntry, Report
-from obh_django.services import balance
+from obh_django.models import HistoryEntry, Report, balance
 
 
 class DetailAdmin(DecidingAdmin):

@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
 from obh_django.admin.outcomes import in_both_units
-from obh_django.models import HistoryEntry, PaymentAttempt, Refund
-from obh_django.services import balance, refunds
+from obh_django.models import HistoryEntry, PaymentAttempt, Refund, balance
+from obh_django.services import refunds
 from obh_django.text import as_typed
 
 _WHOLE_NUMBER = r"-?([0-9]{1,30}|[0-9]{1,3}([,٬،'’][0-9]{3}){1,9})"

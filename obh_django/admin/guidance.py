@@ -5,9 +5,9 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from obh_django.models import PaymentAttempt, Reason, SessionState, Status
+from obh_django.models import PaymentAttempt, Reason, SessionState, Status, balance
 from obh_django.models.session import GOING_BACK
-from obh_django.services import balance, delivery
+from obh_django.services import delivery
 from obh_django.templatetags.obh import rials
 
 _FIND_AND_LINK = _(
@@ -136,6 +136,10 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
         _(
             "The report is not sent again. Give OBH the reference and the answer below, then dismiss the review."
         ),
+    ),
+    Reason.DELIVERY_REFUSED: (
+        _("This was bought on credit, and the bank refused to hear that the goods were handed over."),
+        _("Record the delivery in the bank's own panel, or ask the bank to. Then dismiss the review."),
     ),
 }
 

@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django import services
 from obh_django.admin import forms, linking
-from obh_django.models import Action, PaymentAttempt
-from obh_django.services import balance, reconciliation, refunds
+from obh_django.models import Action, PaymentAttempt, balance
+from obh_django.services import reconciliation, refunds
 from obh_django.services.decisions import Obstacle
 
 MAX_CHECKED_AT_ONCE = 20

@@ -6,8 +6,8 @@ from django.utils.translation import gettext as _
 
 from obh_django.admin import guidance
 from obh_django.exceptions import CheckoutError, ReconciliationError
-from obh_django.models import HistoryEntry, PaymentAttempt, Reason, Refund, RefundStatus, Status
-from obh_django.services import balance, delivery
+from obh_django.models import HistoryEntry, PaymentAttempt, Reason, Refund, RefundStatus, Status, balance
+from obh_django.services import delivery
 from obh_django.templatetags.obh import rials, tomans
 
 EXPECTED_ERRORS = (CheckoutError, ImproperlyConfigured)

@@ -11,6 +11,7 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from obh_django.models import balance
 from obh_django.models.history import HistoryEntry
 from obh_django.models.session import GOING_BACK, UNPAID, BankSession, SessionState
 from obh_django.models.states import Event, Outcome, Reason, Status
@@ -88,7 +89,7 @@ def of_attempt(attempt: PaymentAttempt) -> Situation:
             HistoryEntry.current().filter(attempt=attempt, signal=Event.COMPLETED).exclude(deliver_at=None)
         )
         if unheard.exists():
-            return Situation.PREPARING
+            return Situation.REVIEW if balance.is_being_refunded(attempt) else Situation.PREPARING
         return Situation.PARTLY_REFUNDED if attempt.refunded_amount else Situation.PAID
     if _may_be_confirmed(attempt):
         return Situation.CONFIRMING

@@ -66,11 +66,18 @@ class Reason(models.TextChoices):
     REFUND_UNCLEAR = "refund_unclear", _("A refund is unclear")
     REFUND_FAILED = "refund_failed", _("A refund failed")
     REPORT_REFUSED = "report_refused", _("OBH refused the report")
+    DELIVERY_REFUSED = "delivery_refused", _("The bank refused the delivery notice")
 
 
 #: These are the shop's own business, and leave what the customer is told as it is.
 INTERNAL_REASONS = frozenset(
-    {Reason.RECEIVER_FAILED, Reason.REFUND_UNCLEAR, Reason.REFUND_FAILED, Reason.REPORT_REFUSED}
+    {
+        Reason.RECEIVER_FAILED,
+        Reason.REFUND_UNCLEAR,
+        Reason.REFUND_FAILED,
+        Reason.REPORT_REFUSED,
+        Reason.DELIVERY_REFUSED,
+    }
 )
 #: These concern the attempt's own payment, so a new status or a decision about that payment clears them.
 PAYMENT_REASONS = frozenset(Reason) - INTERNAL_REASONS - {Reason.UNLINKED, Reason.STRAY}
@@ -83,6 +90,7 @@ DISMISSIBLE_REASONS = frozenset(
         Reason.STRAY,
         Reason.REFUND_FAILED,
         Reason.REPORT_REFUSED,
+        Reason.DELIVERY_REFUSED,
     }
 )
 

@@ -6,12 +6,22 @@ from enum import Enum, auto
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from obh_django.accounts import Account
-from obh_django.models import BankSession, HistoryEntry, PaymentAttempt, Refund, Report, Status, schedule
+from obh_django.models import (
+    BankSession,
+    Event,
+    HistoryEntry,
+    PaymentAttempt,
+    Refund,
+    RefundStatus,
+    Report,
+    Status,
+    schedule,
+)
 from obh_django.models.session import IN_LINE
 from obh_django.services.delivery import undelivered
 from obh_django.services.settling import ASKABLE
@@ -121,9 +131,12 @@ def measure() -> tuple[int, float | None]:
         .filter(Q(check_at__lte=now) | Q(unanswered_since__isnull=False), check_at__lte=horizon)
         .aggregate(count=Count("*"), since=Min(Coalesce("unanswered_since", "check_at")))
     )
+    pending_refund = Refund.current().filter(attempt=OuterRef("attempt"), status=RefundStatus.PENDING)
     signals = (
         HistoryEntry.current()
         .filter(Q(deliver_at__lte=now) | Q(failures__gt=0), deliver_at__lte=horizon)
+        # That one may be waiting for the refund, and so for staff.
+        .exclude(Exists(pending_refund), signal=Event.COMPLETED)
         .aggregate(count=Count("*"), since=Min("created_at"))
     )
     oldest = min(filter(None, [attempts["since"], signals["since"]]), default=None)

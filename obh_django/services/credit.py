@@ -1,17 +1,25 @@
 """A bank that sold on credit must hear that the goods were handed over."""
 
-import logging
 from contextlib import suppress
 from functools import partial
 
 from django.utils import timezone
 
 from obh_django.exceptions import ReconciliationError, Trouble
-from obh_django.logs import log
-from obh_django.models import BankSession, Origin, PaymentAttempt, Route, SessionState, schedule
+from obh_django.models import (
+    Action,
+    BankSession,
+    Origin,
+    PaymentAttempt,
+    Reason,
+    Route,
+    SessionState,
+    schedule,
+)
 from obh_django.providers import BANKS
 from obh_django.services import calls, refunds
 from obh_django.services.calls import NO_ANSWER, Patience, Work
+from obh_django.services.delivery import delivering
 from obh_django.services.outages import InOutage
 from obh_django.services.transactions import in_transaction, write_alias
 
@@ -27,10 +35,8 @@ def confirm_delivery(attempt: PaymentAttempt) -> PaymentAttempt:
     if session.method in BANKS[session.bank].credit_methods and not session.delivery_confirmed_at:
         session.write(check_at=timezone.now())
         if not in_transaction(write_alias()):
-            with suppress(*NO_ANSWER):
-                calls.run(
-                    send(session, Origin(route=Route.SYNC), Patience.full(attempt.merchant, InOutage.PROBE))
-                )
+            with delivering(Route.SYNC) as origin, suppress(*NO_ANSWER):
+                calls.run(send(session, origin, Patience.full(attempt.merchant, InOutage.PROBE)))
     return attempt
 
 
@@ -46,7 +52,10 @@ def send(session: BankSession, origin: Origin, patience: Patience) -> Work[None]
             session.reschedule(schedule.back_off(session.created_at), detail=str(error))
         raise
     if refusal:
-        session.write(check_at=None, detail=refusal.message)
-        log(logging.ERROR, f"The bank refused to hear of the delivery. {refusal.message}", attempt)
+        give_up = partial(session.write, check_at=None, detail=refusal.message)
+        flag = {Reason.DELIVERY_REFUSED: refusal.message}
+        attempt.retry_if_raced(
+            partial(attempt.change, origin, Action.FLAGGED, answer=refusal, flag=flag, also=give_up)
+        )
     else:
         session.write(check_at=None, detail="", delivery_confirmed_at=timezone.now())

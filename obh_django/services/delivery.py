@@ -26,10 +26,11 @@ from obh_django.models import (
     Report,
     Route,
     Status,
+    balance,
     schedule,
 )
 from obh_django.models.base import unindexed
-from obh_django.services import balance, orders
+from obh_django.services import orders
 from obh_django.services.transactions import after_commit, in_transaction, unbroken, write_alias
 from obh_django.text import one_line
 
@@ -65,9 +66,6 @@ def undelivered() -> QuerySet[HistoryEntry]:
 def lease(entry: HistoryEntry) -> bool:
     """Take the event for this process, and count a lease that ran out as a failure."""
     now = timezone.now()
-    if entry.signal == Event.COMPLETED and balance.is_being_refunded(entry.attempt):
-        _still_waiting(entry).update(deliver_at=now + schedule.LEASE)
-        return False
     has_died = entry.is_leased and entry.deliver_at is not None and entry.deliver_at <= now
     death = {"failures": entry.failures + 1, "last_error": "The process died while it delivered."}
     unmoved = _still_waiting(entry).filter(due=entry.deliver_at)
@@ -135,7 +133,10 @@ def _review_failures(entry: HistoryEntry, origin: Origin) -> PaymentAttempt:
 
 
 def _try_delivery(entry: HistoryEntry, origin: Origin) -> bool | None:
-    """Return None if someone else delivered it first."""
+    """Return None if someone else delivered it first, or it waits for a refund."""
+    if entry.signal == Event.COMPLETED and balance.is_being_refunded(entry.attempt):
+        _still_waiting(entry).update(deliver_at=timezone.now() + schedule.LEASE, is_leased=False)
+        return None
     try:
         # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
         get_resolver().url_patterns  # noqa: B018

@@ -8,11 +8,21 @@ from django.utils.translation import gettext as _
 
 from obh_django import references
 from obh_django.exceptions import CheckoutError, OutcomeUnknown, ReconciliationError, ServiceRefused
-from obh_django.models import Action, Origin, PaymentAttempt, Reason, Route, SessionState, Status, schedule
+from obh_django.models import (
+    Action,
+    Origin,
+    PaymentAttempt,
+    Reason,
+    Route,
+    SessionState,
+    Status,
+    balance,
+    schedule,
+)
 from obh_django.models.states import DISMISSIBLE_REASONS, PAYMENT_REASONS, TRANSITIONS
 from obh_django.providers import Hosted
 from obh_django.providers.values import Answer, Payment
-from obh_django.services import balance, calls, delivery, hosted, orders, refund_calls, refunds, settling
+from obh_django.services import calls, delivery, hosted, orders, refund_calls, refunds, settling
 from obh_django.services.calls import Patience
 from obh_django.services.decisions import Decision
 from obh_django.services.outages import InOutage

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,10 @@ from obh_django.validation import Order
 SECONDS_PER_JOB = schedule.LEASE.total_seconds() / 3
 #: A long pass looks this often for work that cannot wait for the next one.
 TOP_UP_SECONDS = 2
-_URGENT = (Kind.CLAIM, Kind.READ, Kind.RESEND)
+#: And this often for any other, and at the providers that it had to leave.
+RENEW_AFTER = timedelta(seconds=30)
+_URGENT = [Kind.CLAIM, Kind.READ, Kind.RESEND]
+_SAFE = [kind for kind in ROWS if kind is not Kind.FATAL_SIGNAL]
 _OUTBOXES: dict[Kind, Callable[[Any, Origin, Patience], Work[None]]] = {
     Kind.REFUND: refund_calls.follow_up,
     Kind.DELIVERY: credit.send,
@@ -59,8 +62,8 @@ def retry_pending(
     refuse_in_any_transaction("retry_pending")
     run = _Pass(workers, limit, order, stop or threading.Event(), progress or (lambda tally: None))
     try:
-        run.work_through(ROWS[:-1], is_routine=order is None)
-        run.work_through(ROWS[-1:], is_routine=False)
+        run.work_through(_SAFE, is_routine=order is None)
+        run.work_through([Kind.FATAL_SIGNAL], is_routine=False)
     finally:
         for pool in run.pools.values():
             pool.shutdown(cancel_futures=True)
@@ -81,6 +84,7 @@ class _Job:
     #: The row's `check_at` before it was leased, and after.
     due_at: datetime | None = None
     lease: datetime | None = None
+    has_called: bool = False
 
     @property
     def attempt(self) -> PaymentAttempt | None:
@@ -96,14 +100,10 @@ class _Pass:
         stop: threading.Event,
         progress: Callable[[Tally], None],
     ) -> None:
-        self.workers, self.allowance, self.order, self.stop, self.progress = (
-            workers,
-            limit,
-            order,
-            stop,
-            progress,
-        )
-        self.started_at, self.tally = timezone.now(), Tally()
+        self.workers, self.allowance, self.order = workers, limit, order
+        self.stop, self.progress = stop, progress
+        self.started_at = self.renewed_at = timezone.now()
+        self.tally = Tally()
         # Each provider has threads of its own, as has each account's claimed money, so one that hangs delays no other.
         self.pools: dict[object, ThreadPoolExecutor] = defaultdict(partial(ThreadPoolExecutor, workers))
         self.busy: Counter[object] = Counter()
@@ -125,9 +125,14 @@ class _Pass:
     def _topped_up(self, lines: list[Line]) -> list[Line]:
         """Only a line that has run dry gets more, so the lines behind it have their turn."""
         monitoring.beat()
+        now, kinds = timezone.now(), _URGENT
+        if now >= self.renewed_at + RENEW_AFTER:
+            self.renewed_at, kinds = now, _SAFE
+            lines = [line for line in lines if not line.is_done]
+            self._probe()
         kept = {(e.kind, e.account, e.provider): e for e in lines if e.is_halted or not e.is_done}
-        for kind in _URGENT:
-            for line in line_up(kind, timezone.now(), None):
+        for kind in kinds:
+            for line in line_up(kind, now, None):
                 kept.setdefault((kind, line.account, line.provider), line)
         return sorted(kept.values(), key=lambda line: line.kind.value)
 
@@ -135,6 +140,8 @@ class _Pass:
         """Find out which providers are back. Their other lines wait for the answer."""
         lines = []
         for provider in monitoring.providers_to_probe():
+            if (provider.account.name, provider.code) in self.probing:
+                continue
             lines.append(Line(Kind.PROBE, provider.account.name, provider.code, iter(()), is_empty=True))
             self.probing.add((provider.account.name, provider.code))
             ping = calls.ask(provider, provider.ping, self._patience())
@@ -188,8 +195,11 @@ class _Pass:
         has_money = job.line.kind is Kind.CLAIM or (
             isinstance(job.row, PaymentAttempt) and job.row.claimed_at
         )
-        if (job.line.is_halted or self.stop.is_set()) and not has_money:
+        # A job that has begun goes on, since its next call may be to another bank.
+        is_dropped = self.stop.is_set() or (job.line.is_halted and not job.has_called)
+        if is_dropped and not has_money:
             return _NOT_MADE
+        job.has_called = True
         result = calls.make(call)
         job.line.note(result)
         return result

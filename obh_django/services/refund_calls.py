@@ -10,11 +10,11 @@ from functools import partial
 from django.utils import timezone
 
 from obh_django.logs import log
-from obh_django.models import Action, Origin, Reason, Refund, RefundStatus, SessionState, schedule
+from obh_django.models import Action, Origin, Reason, Refund, RefundStatus, SessionState, balance, schedule
 from obh_django.models.states import PAYMENT_REASONS
 from obh_django.providers import BANKS, Bank
 from obh_django.providers.values import Answer, Declined, Refunded, RefundOrder
-from obh_django.services import balance, calls, delivery
+from obh_django.services import calls, delivery
 from obh_django.services.calls import NO_ANSWER, Patience, Work
 from obh_django.services.transactions import write_alias
 
@@ -39,21 +39,23 @@ def send(refund: Refund, bank: Bank, origin: Origin) -> Declined | None:
 def follow_up(refund: Refund, origin: Origin, patience: Patience) -> Work[None]:
     """Look a pending refund up, or put it before staff."""
     attempt, order = refund.attempt, order_for(refund)
-    can_look_up = BANKS[attempt.provider](attempt.merchant).can_look_up(order)
+    if not BANKS[attempt.provider](attempt.merchant).can_look_up(order):
+        attempt.retry_if_raced(partial(_flag_if_overdue, refund, origin, timedelta()))
+        refund.reschedule(None)  # Last, so that it stays due until staff have it.
+        return
     may_be_in_flight = refund.may_be_in_flight
-    refund.reschedule(schedule.back_off(refund.created_at) if can_look_up else None)
+    refund.reschedule(schedule.back_off(refund.created_at))
+    flag_if_overdue = partial(_flag_if_overdue, refund, origin, schedule.UNCLEAR_LIMIT)
     try:
-        if can_look_up:
-            bank = calls.bank_of(attempt, attempt.provider)
-            answer = yield from calls.ask(bank, partial(bank.look_up_refund, order), patience, attempt)
-            # A bank that has not heard of a refund may be about to, unless it has given it a reference.
-            if isinstance(answer, Refunded) or refund.reference or not may_be_in_flight:
-                _record(refund, answer, origin, is_late=True)
+        bank = calls.bank_of(attempt, attempt.provider)
+        answer = yield from calls.ask(bank, partial(bank.look_up_refund, order), patience, attempt)
+        # A bank that has not heard of a refund may be about to, unless it has given it a reference.
+        if isinstance(answer, Refunded) or refund.reference or not may_be_in_flight:
+            _record(refund, answer, origin, is_late=True)
     except NO_ANSWER:
-        attempt.retry_if_raced(partial(_flag_if_overdue, refund, origin, schedule.UNCLEAR_LIMIT))
+        attempt.retry_if_raced(flag_if_overdue)
         raise
-    wait = schedule.UNCLEAR_LIMIT if can_look_up else timedelta()
-    attempt.retry_if_raced(partial(_flag_if_overdue, refund, origin, wait))
+    attempt.retry_if_raced(flag_if_overdue)
 
 
 def _record(refund: Refund, answer: Refunded | Declined, origin: Origin, *, is_late: bool = False) -> None:

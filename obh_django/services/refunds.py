@@ -21,11 +21,12 @@ from obh_django.models import (
     RefundStatus,
     Route,
     Status,
+    balance,
     schedule,
 )
 from obh_django.models.session import new_order_number
 from obh_django.providers import BANKS, Bank
-from obh_django.services import balance, calls, outages, refund_calls
+from obh_django.services import calls, outages, refund_calls
 from obh_django.services.decisions import Decision
 from obh_django.services.delivery import delivering
 from obh_django.services.transactions import refuse_in_any_transaction, write_alias

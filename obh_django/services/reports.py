@@ -1,15 +1,18 @@
 """Tells OBH how each bank payment ended. Only `retry-pending` sends reports, so no customer waits for one."""
 
+from datetime import timedelta
 from functools import partial
 
 from django.utils import timezone
 
-from obh_django.exceptions import Trouble
+from obh_django.exceptions import OutcomeUnknown, Trouble
 from obh_django.models import Action, Origin, Reason, Report, SessionState, schedule
 from obh_django.providers import BANKS, Finance, banks_of
-from obh_django.providers.values import Snapshot
+from obh_django.providers.values import Declined, Snapshot
 from obh_django.services import calls
 from obh_django.services.calls import NO_ANSWER, Patience, Work
+
+HOPELESS_AFTER = timedelta(days=1)
 
 
 def send(report: Report, origin: Origin, patience: Patience) -> Work[None]:
@@ -23,9 +26,11 @@ def send(report: Report, origin: Origin, patience: Patience) -> Work[None]:
     try:
         refusal = yield from calls.ask(finance, partial(finance.report, _snapshot(report)), patience, attempt)
     except NO_ANSWER as error:
-        if calls.trouble_of(error) is not Trouble.NOT_CALLED:
-            report.reschedule(schedule.back_off(report.created_at), last_error=str(error))
-        raise
+        if not _is_hopeless(report, error):
+            if calls.trouble_of(error) is not Trouble.NOT_CALLED:
+                report.reschedule(schedule.back_off(report.created_at), last_error=str(error))
+            raise
+        refusal = Declined(message=str(error))
     if refusal is None:
         report.write(check_at=None, sent_at=timezone.now(), last_error="")
         return
@@ -33,6 +38,17 @@ def send(report: Report, origin: Origin, patience: Patience) -> Work[None]:
     flag = {Reason.REPORT_REFUSED: refusal.message}
     attempt.retry_if_raced(
         partial(attempt.change, origin, Action.FLAGGED, answer=refusal, flag=flag, also=give_up)
+    )
+
+
+def _is_hopeless(report: Report, error: Exception) -> bool:
+    """OBH answers an order id that it already has with a 500, which looks like trouble that will pass."""
+    return (
+        isinstance(error, OutcomeUnknown)
+        and error.trouble is Trouble.UNCLEAR
+        and str(error) == report.last_error
+        and timezone.now() > report.created_at + HOPELESS_AFTER
+        and Report.current().filter(pk__gt=report.pk, sent_at__isnull=False).exists()
     )
 
 

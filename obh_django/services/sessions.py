@@ -86,6 +86,13 @@ def hand_over(attempt: PaymentAttempt) -> BankPage | None:
     return None
 
 
+def is_wanted(attempt: PaymentAttempt) -> bool:
+    """Whether the pay page last tried in vain for a session. A worker can wait longer for the bank."""
+    if not attempt.is_open or attempt.claimed_at or not attempt.is_fresh:
+        return False
+    return attempt.read_sessions().values_list("state", flat=True).last() == SessionState.UNOPENED
+
+
 def was_opened_within(attempt: PaymentAttempt, time: timedelta) -> bool:
     return attempt.read_sessions().filter(created_at__gt=timezone.now() - time).exists()
 

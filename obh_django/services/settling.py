@@ -60,6 +60,9 @@ def advance(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Work
             return (yield from hosted.advance(attempt, origin, patience))
         if attempt.status == Status.PENDING or not attempt.is_fresh:
             yield from capture.advance(attempt, origin, patience)
+            if origin.route == Route.RETRY and sessions.is_wanted(attempt):
+                with suppress(*NO_ANSWER):
+                    yield from sessions.open_session(attempt, origin, patience)
             return None
         answer = yield from sessions.open_session(attempt, origin, patience)
     except NO_ANSWER as error:

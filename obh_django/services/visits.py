@@ -68,8 +68,10 @@ def _to_a_session(attempt: PaymentAttempt) -> Visit:
                 calls.run(sessions.open_session(attempt, origin, patience))
     if not attempt.is_open or attempt.claimed_at:
         return _tell(attempt)
-    page = sessions.hand_over(attempt)
-    return Visit(attempt, Situation.UNFINISHED if page else Situation.UNAVAILABLE, bank_page=page)
+    if page := sessions.hand_over(attempt):
+        return Visit(attempt, Situation.UNFINISHED, bank_page=page)
+    settling.check_by(attempt, timezone.now())
+    return Visit(attempt, Situation.UNAVAILABLE)
 
 
 def come_back(attempt: PaymentAttempt, *, may_have_paid: bool, session: BankSession | None = None) -> Visit:

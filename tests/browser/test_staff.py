@@ -95,6 +95,7 @@ WHAT_TO_DO = {
     Reason.UNREADABLE: deciding("Dismiss the review"),
     Reason.STRAY: deciding("Dismiss the review"),
     Reason.REPORT_REFUSED: deciding("Dismiss the review"),
+    Reason.DELIVERY_REFUSED: deciding("Dismiss the review"),
 }
 
 

@@ -12,8 +12,8 @@ from oscar.core.loading import get_class, get_model
 from obh_django import signals
 from obh_django.contrib.oscar import money, quotes
 from obh_django.exceptions import NeedsReview
-from obh_django.models import PaymentAttempt, RefundStatus
-from obh_django.services import balance, orders
+from obh_django.models import PaymentAttempt, RefundStatus, balance
+from obh_django.services import orders
 
 Basket = get_model("basket", "Basket")
 Source = get_model("payment", "Source")

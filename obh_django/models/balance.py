@@ -1,9 +1,16 @@
 """What an attempt's refunds leave of its payment."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from django.db import router
 from django.db.models import QuerySet
 
-from obh_django.models import PaymentAttempt, Refund, RefundStatus
+from obh_django.models.refund import Refund, RefundStatus
+
+if TYPE_CHECKING:
+    from obh_django.models import PaymentAttempt
 
 
 def refunds(attempt: PaymentAttempt) -> QuerySet[Refund]:
@@ -23,5 +30,7 @@ def left(attempt: PaymentAttempt) -> int:
 
 def is_being_refunded(attempt: PaymentAttempt) -> bool:
     """Whether refunds that are made or pending cover the whole payment."""
+    if not attempt.is_direct:  # Only a bank's refund is ever pending.
+        return False
     amounts = [each.amount for each in refunds(attempt).exclude(status=RefundStatus.FAILED)]
     return bool(amounts) and sum(amounts) >= (attempt.received_amount or 0)
