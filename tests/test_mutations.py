@@ -17,7 +17,7 @@ pytestmark = pytest.mark.mutation
 
 STORIES = os.environ.get("MODEL_EXAMPLES", "200")
 CAPTURE, REFUNDS, REFUND_CALLS = "services/capture.py", "services/refunds.py", "services/refund_calls.py"
-COMPARE_AND_SET = ("models/attempt.py", "pk=self.pk, version=self.version)", "pk=self.pk)")
+COMPARE_AND_SET = ("models/attempt.py", "pk=self.pk, version=self.version).update(", "pk=self.pk).update(")
 CLAIM_IS_OPEN = ("migrations/0002_banks.py", '("claimed_at", None)', '("id__gt", 0)')
 VERIFY = "return (yield from calls.send(partial(bank.take, session.purchase(), until)))"
 COUNT = '.update(open_verifies=F("open_verifies") + 1)'
@@ -77,7 +77,7 @@ BANKS = {
         CLAIM_IS_OPEN,
     ),
     "a claimed attempt is not abandoned": (
-        0,
+        1,
         (CAPTURE, MAY_END, MAY_END.replace(" or attempt.claimed_at", "")),
         (CAPTURE, "if not states.isdisjoint(IN_LINE):", "if False:"),
         CLAIM_IS_OPEN,
@@ -109,7 +109,7 @@ BANKS = {
         ("models/balance.py", "refunded_amount - pending", "refunded_amount"),
     ),
     "a refund is never resent": (302, (REFUND_CALLS, "tries=1)", "tries=2)")),
-    "a refund ends once": (334, (REFUND_CALLS, "refund.reload_own_columns()", "pass")),
+    "a refund ends once": (135, (REFUND_CALLS, "refund.reload_own_columns()", "pass")),
     "a refund in flight is not called failed": (
         15,
         (REFUNDS, "not succeeded and refund.may_be_in_flight:", "False:"),

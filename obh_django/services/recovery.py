@@ -40,7 +40,7 @@ TOP_UP_SECONDS = 2
 #: And this often for any other, and at the providers that it had to leave.
 RENEW_AFTER = timedelta(seconds=30)
 _URGENT = [Kind.CLAIM, Kind.READ, Kind.RESEND]
-_SAFE = [kind for kind in ROWS if kind is not Kind.FATAL_SIGNAL]
+_SAFE: list[Kind] = [kind for kind in ROWS if kind is not Kind.FATAL_SIGNAL]
 _OUTBOXES: dict[Kind, Callable[[Any, Origin, Patience], Work[None]]] = {
     Kind.REFUND: refund_calls.follow_up,
     Kind.DELIVERY: credit.send,
