@@ -14,7 +14,7 @@ django.setup()
 from obh_django import services  # noqa: E402
 from obh_django.models import HistoryEntry, PaymentAttempt  # noqa: E402
 from obh_django.providers import BANKS, Hosted, http  # noqa: E402
-from obh_django.services import capture, delivery, hosted, refunds, results  # noqa: E402
+from obh_django.services import capture, delivery, hosted, refund_calls, results  # noqa: E402
 from obh_django.signals import payment_completed  # noqa: E402
 from obh_django.testing.tabs import browse  # noqa: E402
 
@@ -63,7 +63,7 @@ def serve_a_callback(step, bank, way_back):
 
 
 def refund(step, bank):
-    arm(step, {"after it is stored": (BANKS[bank], "refund"), "after it is sent": (refunds, "_record")})
+    arm(step, {"after it is stored": (BANKS[bank], "refund"), "after it is sent": (refund_calls, "_record")})
     services.refund_payment(PaymentAttempt.current().get(), key="returned")
 
 

@@ -1,16 +1,21 @@
 """One payment for each reason that staff may have to act on."""
 
 from datetime import timedelta
+from unittest.mock import patch
 
 from django.urls import reverse
 
 from example_project.demo.models import WarehouseFault
 from example_project.demo.stage import Stage
 from example_project.demo.stand_ins import HOSTED
+from example_project.shop.admin import send_order
 from example_project.shop.models import Order
 from obh_django import services
 from obh_django.models import HistoryEntry, PaymentAttempt
 from obh_django.services.delivery import FAILURES_BEFORE_REVIEW
+
+#: Digipay's numbers for how a customer paid.
+CARD, CREDIT = 0, 5
 
 
 def seed(stage: Stage) -> None:
@@ -90,6 +95,13 @@ def at_the_banks(stage: Stage) -> None:
     refused = obh.pay(stage.check_out(stage.order(), "digipay"))
     obh.server.reports[str(refused.reference)] = {"amount": refused.amount // 10, "status": "completed"}
     obh.retry_pending()
+
+    on_credit = stage.check_out(stage.order(), "digipay")
+    with patch.object(obh.banks["digipay"], "usual_type", CREDIT):
+        tab = obh.open_tab(on_credit).pay()
+    tab.come_back()
+    obh.banks["digipay"].payments[tab.token].details["type"] = CARD
+    send_order(on_credit.order)
 
     unheard, unclear = stage.order(), stage.order()
     warehouse = WarehouseFault.objects.create(order=unheard)

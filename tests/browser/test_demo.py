@@ -31,8 +31,7 @@ def eventually(is_true):
 
 def test_the_seed_has_its_reviews_and_books_that_equal_the_banks(demo):
     reasons = demo.rows("SELECT key FROM obh_django_paymentattempt, json_each(review_reasons)")
-    unseeded = {"stray", "refund_failed", "delivery_refused"}
-    assert sorted(reason for (reason,) in reasons) == sorted(set(Reason.values) - unseeded)
+    assert sorted(reason for (reason,) in reasons) == sorted(set(Reason.values) - {"stray", "refund_failed"})
     sql = "SELECT SUM(received_amount - refunded_sum) FROM obh_django_paymentattempt WHERE provider = ?"
     for bank, payments in demo.ledger()["banks"].items():
         kept = sum(each["amount"] - each["refunded"] for each in payments.values() if each["state"] == "kept")
