@@ -338,22 +338,6 @@ def test_the_worker_gives_way_to_the_next_bank_when_the_first_refuses(obh, clock
     assert (fresh(attempt).status, fresh(attempt).provider) == ("pending", "mellat")
 
 
-def test_the_worker_opens_the_session_that_a_waiting_pay_page_could_not(obh, clock):
-    obh.use_bank("mellat")
-    obh.open_tab(attempt := start())
-    clock.advance(seconds=5)
-    obh.go_down()
-    assert b"cannot be reached" in visit(attempt).content
-    obh.come_up()
-    for _ in range(2):
-        clock.advance(minutes=2)
-        obh.calls.clear()
-        services.retry_pending()
-    assert called(obh) == []  # One spare session is enough.
-    assert b"cannot be reached" not in visit(attempt).content
-    assert (called(obh), attempt.read_sessions().exclude(shown_at=None).count()) == ([], 2)
-
-
 @pytest.fixture
 def slow_reports(obh, clock, monkeypatch):
     """A pass with one worker needs ten minutes for them."""

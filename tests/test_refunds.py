@@ -262,3 +262,15 @@ def test_a_refund_cannot_be_settled_while_it_is_being_sent(paid):
     with meanwhile(BANKS["mellat"], "refund", staff_settle):
         services.refund_payment(attempt)
     assert (refused, states(attempt)) == ([True], [(100_000, "succeeded")])
+
+
+def test_health_sees_a_failing_signal_beside_a_partial_refund(obh, clock):
+    obh.use_bank("mellat")
+    with receiving(signals.payment_completed, raising(KeyError())):
+        obh.open_tab(attempt := start()).pay().come_back()
+        clock.advance(minutes=6)
+        services.retry_pending()
+        assert not services.health().ok
+        obh.drop_answer()
+        services.refund_payment(attempt, amount=10_000)
+        assert not services.health().ok

@@ -1,17 +1,18 @@
 """What `retry-pending` tells OBH, and the banks that sell on credit."""
 
 from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 from django.db import transaction
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview
-from obh_django.providers import BANKS
+from obh_django.providers import BANKS, Finance, http
 from obh_django.services import reconciliation
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
-from tests.helpers import commits, fresh, heard, prepare, raising, receiving, start
+from tests.helpers import commits, fresh, heard, meanwhile, prepare, raising, receiving, start
 
 
 @pytest.fixture(autouse=True)
@@ -110,23 +111,96 @@ def test_confirming_a_delivery_elsewhere_does_nothing(obh):
     assert "deliver" not in [call.kind for call in obh.calls]
 
 
-def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff(obh, monkeypatch):
+@pytest.fixture
+def on_credit(obh):
     obh.banks["digipay"].usual_type = 13
-    attempt = obh.pay(start(gateway="digipay", customer_mobile="09123456789"))
-    monkeypatch.setattr(BANKS["digipay"], "confirm_delivery", lambda self, *args: self.declined("1054"))
-    attempt = services.confirm_delivery(attempt)
+    return obh.pay(start(gateway="digipay", customer_mobile="09123456789"))
+
+
+def refusing():
+    return mock.patch.object(BANKS["digipay"], "confirm_delivery", lambda self, *args: self.declined("1054"))
+
+
+def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff_once(on_credit):
+    with refusing(), meanwhile(BANKS["digipay"], "confirm_delivery", services.retry_pending):
+        attempt = services.confirm_delivery(on_credit)
     assert (attempt.outcome, list(attempt.review_reasons)) == ("paid", ["delivery_refused"])
-    assert heard()[-1] == "needs_review 1"
+    assert heard().count("needs_review 1") == 1
     assert not reconciliation.dismiss_review(attempt).needs_review
+
+
+def test_a_notice_that_gets_through_later_ends_its_review(obh, on_credit):
+    with refusing():
+        services.confirm_delivery(on_credit)
+    attempt = services.confirm_delivery(on_credit)
+    assert attempt.read_sessions().get().delivery_confirmed_at
+    assert fresh(attempt).review_reasons == {}
+
+
+def test_no_delivery_notice_is_sent_for_a_purchase_that_was_refunded_meanwhile(obh, clock, on_credit):
+    obh.inject("lost_request", times=3, on="deliver")
+    services.confirm_delivery(on_credit)
+    obh.come_up()
+    assert services.refund_payment(on_credit).refunded_at
+    obh.calls.clear()
+    obh.retry_pending()
+    assert "digipay" not in [call.provider for call in obh.calls]
 
 
 @pytest.mark.parametrize("takes_others", [True, False])
 def test_a_report_that_obh_alone_keeps_failing_on_goes_to_staff(obh, clock, takes_others):
     obh.server.ledger.report({"attempt": 1, "reference": "PAY-staging", "orderId": "1"})
     attempt = obh.pay(start("1"))
-    if takes_others:
-        obh.pay(start("2"))
     for hours, is_given_up in [(0, False), (23, False), (2, takes_others)]:
         clock.advance(hours=hours)
+        if takes_others:
+            obh.pay(start(f"later-{hours}"))
         services.retry_pending()
         assert ("report_refused" in fresh(attempt).review_reasons) == is_given_up
+
+
+@pytest.mark.parametrize("fault", ["outage", "rate_limited"])
+def test_a_report_is_not_given_up_for_a_503_or_a_429(obh, clock, fault):
+    old = obh.pay(start("old"))
+    obh.inject(fault, times=None, on="report")
+    for _ in range(2):
+        clock.advance(hours=13)
+        services.retry_pending()
+    obh.come_up()
+    obh.pay(start("new"))
+    services.retry_pending()  # The old one is in its back-off.
+    obh.inject(fault, on="report")  # One more, as OBH recovers.
+    for _ in range(2):
+        clock.advance(hours=1)
+        services.retry_pending()
+    assert (fresh(old).review_reasons, len(obh.server.reports)) == ({}, 2)
+
+
+def test_reports_are_not_given_up_because_obh_took_one_before_it_broke(obh, clock):
+    old = obh.pay(start("old"))
+    obh.pay(start("new"))
+    obh.inject("lost_request", on="report")
+    services.retry_pending(workers=1)
+    obh.inject("internal_error", times=None, on="report")  # For everyone, from now on.
+    for _ in range(2):
+        clock.advance(hours=13)
+        services.retry_pending()
+    assert fresh(old).review_reasons == {}
+
+
+def test_reports_are_not_given_up_because_another_account_is_served(obh, clock, monkeypatch):
+    obh.add_account("other", "mellat")
+    mine = [obh.pay(start(str(n))) for n in range(3)]
+    obh.pay(start("theirs", account="other"))
+    request = Finance.request
+
+    def broken_for_one(self, *args, **kwargs):
+        if self.account.name == "default":
+            return http.Response(status=500, headers={}, body=b'{"error": {"code": "INTERNAL_ERROR"}}')
+        return request(self, *args, **kwargs)
+
+    monkeypatch.setattr(Finance, "request", broken_for_one)
+    for _ in range(2):
+        clock.advance(hours=13)
+        services.retry_pending()
+    assert [list(fresh(each).review_reasons) for each in mine] == [[]] * 3

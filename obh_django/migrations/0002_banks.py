@@ -247,6 +247,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="paymentattempt",
+            name="session_wanted_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="paymentattempt",
             name="unconfirmed_since",
             field=models.DateTimeField(null=True),
         ),

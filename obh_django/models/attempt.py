@@ -114,6 +114,8 @@ class PaymentAttempt(ScheduledRow):
     #: When a page last started a round of calls about it, and when the customer first came back.
     polled_at = models.DateTimeField(null=True)
     returned_at = models.DateTimeField(null=True)
+    #: When the pay page last had no session to give, unless it has given one since.
+    session_wanted_at = models.DateTimeField(null=True)
 
     objects = AttemptQuerySet.as_manager()
 

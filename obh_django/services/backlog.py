@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet
+from django.db.models import Count, Min, Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -20,6 +20,7 @@ from obh_django.models import (
     RefundStatus,
     Report,
     Status,
+    balance,
     schedule,
 )
 from obh_django.models.session import IN_LINE
@@ -131,13 +132,14 @@ def measure() -> tuple[int, float | None]:
         .filter(Q(check_at__lte=now) | Q(unanswered_since__isnull=False), check_at__lte=horizon)
         .aggregate(count=Count("*"), since=Min(Coalesce("unanswered_since", "check_at")))
     )
-    pending_refund = Refund.current().filter(attempt=OuterRef("attempt"), status=RefundStatus.PENDING)
-    signals = (
-        HistoryEntry.current()
-        .filter(Q(deliver_at__lte=now) | Q(failures__gt=0), deliver_at__lte=horizon)
-        # That one may be waiting for the refund, and so for staff.
-        .exclude(Exists(pending_refund), signal=Event.COMPLETED)
-        .aggregate(count=Count("*"), since=Min("created_at"))
+    waiting = HistoryEntry.current().filter(
+        Q(deliver_at__lte=now) | Q(failures__gt=0), deliver_at__lte=horizon
+    )
+    refunds = Refund.current().filter(status=RefundStatus.PENDING, attempt__in=waiting.values("attempt"))
+    # Such a payment's signal waits for its refund, and so perhaps for staff.
+    going_back = [each.attempt for each in refunds if balance.is_being_refunded(each.attempt)]
+    signals = waiting.exclude(attempt__in=going_back, signal=Event.COMPLETED).aggregate(
+        count=Count("*"), since=Min("created_at")
     )
     oldest = min(filter(None, [attempts["since"], signals["since"]]), default=None)
     return attempts["count"] + signals["count"], None if oldest is None else (now - oldest).total_seconds()

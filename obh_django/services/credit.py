@@ -17,6 +17,7 @@ from obh_django.models import (
     schedule,
 )
 from obh_django.providers import BANKS
+from obh_django.providers.values import Declined
 from obh_django.services import calls, refunds
 from obh_django.services.calls import NO_ANSWER, Patience, Work
 from obh_django.services.delivery import delivering
@@ -42,6 +43,9 @@ def confirm_delivery(attempt: PaymentAttempt) -> PaymentAttempt:
 
 def send(session: BankSession, origin: Origin, patience: Patience) -> Work[None]:
     attempt = session.attempt
+    if attempt.refunded_at:
+        session.write(check_at=None, detail="")
+        return
     try:
         bank = calls.bank_of(attempt, session.bank)
         refusal = yield from calls.ask(
@@ -51,11 +55,15 @@ def send(session: BankSession, origin: Origin, patience: Patience) -> Work[None]
         if calls.trouble_of(error) is not Trouble.NOT_CALLED:
             session.reschedule(schedule.back_off(session.created_at), detail=str(error))
         raise
-    if refusal:
-        give_up = partial(session.write, check_at=None, detail=refusal.message)
-        flag = {Reason.DELIVERY_REFUSED: refusal.message}
-        attempt.retry_if_raced(
-            partial(attempt.change, origin, Action.FLAGGED, answer=refusal, flag=flag, also=give_up)
-        )
-    else:
-        session.write(check_at=None, detail="", delivery_confirmed_at=timezone.now())
+    attempt.retry_if_raced(partial(_record, session, refusal, origin))
+
+
+def _record(session: BankSession, refusal: Declined | None, origin: Origin) -> None:
+    attempt, reason = session.attempt, Reason.DELIVERY_REFUSED
+    if refusal is None:
+        confirm = partial(session.write, check_at=None, detail="", delivery_confirmed_at=timezone.now())
+        return attempt.change(origin, clear=[reason], also=confirm)
+    give_up = partial(session.write, check_at=None, detail=refusal.message)
+    if reason in attempt.review_reasons:
+        return give_up()
+    attempt.change(origin, Action.FLAGGED, answer=refusal, flag={reason: refusal.message}, also=give_up)

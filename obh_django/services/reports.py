@@ -13,6 +13,8 @@ from obh_django.services import calls
 from obh_django.services.calls import NO_ANSWER, Patience, Work
 
 HOPELESS_AFTER = timedelta(days=1)
+#: OBH is taken to be well if it has accepted a report within this time.
+LATELY = timedelta(hours=3)
 
 
 def send(report: Report, origin: Origin, patience: Patience) -> Work[None]:
@@ -43,19 +45,21 @@ def send(report: Report, origin: Origin, patience: Patience) -> Work[None]:
 
 def _is_hopeless(report: Report, error: Exception) -> bool:
     """OBH answers an order id that it already has with a 500, which looks like trouble that will pass."""
+    now = timezone.now()
+    later = Report.current().filter(pk__gt=report.pk, attempt__account=report.attempt.account)
     return (
         isinstance(error, OutcomeUnknown)
-        and error.trouble is Trouble.UNCLEAR
+        and error.code == "INTERNAL_ERROR"
         and str(error) == report.last_error
-        and timezone.now() > report.created_at + HOPELESS_AFTER
-        and Report.current().filter(pk__gt=report.pk, sent_at__isnull=False).exists()
+        and now > report.created_at + HOPELESS_AFTER
+        and later.filter(sent_at__gt=now - LATELY).exists()
     )
 
 
 def _snapshot(report: Report) -> Snapshot:
     attempt = report.attempt
     opened = attempt.read_sessions().exclude(state=SessionState.UNOPENED)
-    session = max(opened, key=lambda each: (each.state == SessionState.TAKEN, each.pk))
+    session = max(opened, key=lambda each: (each.state == SessionState.TAKEN, bool(each.shown_at), each.pk))
     return Snapshot(
         reference=str(attempt.reference),
         order_id=attempt.external_order_id.partition("~")[0],

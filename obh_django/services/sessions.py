@@ -1,14 +1,16 @@
 """Opens a session at the first bank that works, and hands its page to the customer."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from obh_django import providers
 from obh_django.accounts import Account
-from obh_django.models import BankSession, Origin, PaymentAttempt, SessionState, Status
+from obh_django.models import BankSession, Origin, PaymentAttempt, Route, SessionState, Status
 from obh_django.providers import Bank
 from obh_django.providers.values import BankPage, Declined, Opened
 from obh_django.services import calls, outages
@@ -74,23 +76,28 @@ def _open_at(bank: Bank, attempt: PaymentAttempt, origin: Origin, until: float) 
     return result
 
 
+def open_spare(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Work[None]:
+    """For a pay page that is waiting in vain. A worker can wait longer for the bank than a page."""
+    is_wanted = attempt.session_wanted_at and attempt.session_wanted_at > timezone.now() - SHELF_LIFE
+    can_be_paid = attempt.is_open and not attempt.claimed_at and attempt.is_fresh
+    if origin.route == Route.RETRY and is_wanted and can_be_paid and not unshown(attempt).exists():
+        with suppress(*NO_ANSWER):
+            yield from open_session(attempt, origin, patience)
+
+
+def unshown(attempt: PaymentAttempt) -> QuerySet[BankSession]:
+    since = timezone.now() - SHELF_LIFE
+    return attempt.read_sessions().filter(state=SessionState.OPEN, shown_at=None, created_at__gt=since)
+
+
 def hand_over(attempt: PaymentAttempt) -> BankPage | None:
     """The page of a session that no customer has had, since a bank's page may open only once."""
-    now = timezone.now()
-    spare = attempt.read_sessions().filter(
-        state=SessionState.OPEN, shown_at=None, created_at__gt=now - SHELF_LIFE
-    )
-    for session in spare:
-        if BankSession.current().filter(pk=session.pk, shown_at=None).update(shown_at=now):
+    for session in unshown(attempt):
+        if BankSession.current().filter(pk=session.pk, shown_at=None).update(shown_at=timezone.now()):
+            if attempt.session_wanted_at:
+                attempt.write(session_wanted_at=None)
             return BankPage(url=session.page_url, fields=session.page_fields)
     return None
-
-
-def is_wanted(attempt: PaymentAttempt) -> bool:
-    """Whether the pay page last tried in vain for a session. A worker can wait longer for the bank."""
-    if not attempt.is_open or attempt.claimed_at or not attempt.is_fresh:
-        return False
-    return attempt.read_sessions().values_list("state", flat=True).last() == SessionState.UNOPENED
 
 
 def was_opened_within(attempt: PaymentAttempt, time: timedelta) -> bool:

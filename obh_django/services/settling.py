@@ -59,10 +59,7 @@ def advance(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Work
         if not attempt.is_direct:
             return (yield from hosted.advance(attempt, origin, patience))
         if attempt.status == Status.PENDING or not attempt.is_fresh:
-            yield from capture.advance(attempt, origin, patience)
-            if origin.route == Route.RETRY and sessions.is_wanted(attempt):
-                with suppress(*NO_ANSWER):
-                    yield from sessions.open_session(attempt, origin, patience)
+            yield from _advance_opened(attempt, origin, patience)
             return None
         answer = yield from sessions.open_session(attempt, origin, patience)
     except NO_ANSWER as error:
@@ -75,6 +72,15 @@ def advance(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Work
             partial(results.record_refusal, attempt, answer, origin, asked_as=Status.STARTED)
         )
     return answer
+
+
+def _advance_opened(attempt: PaymentAttempt, origin: Origin, patience: Patience) -> Work[None]:
+    try:
+        yield from capture.advance(attempt, origin, patience)
+    except NO_ANSWER:
+        yield from sessions.open_spare(attempt, origin, patience)  # Another bank may work.
+        raise
+    yield from sessions.open_spare(attempt, origin, patience)
 
 
 def _has_declined_enough(attempt: PaymentAttempt, error: Exception) -> bool:

@@ -52,24 +52,26 @@ def pay(attempt: PaymentAttempt) -> Visit:
 
 
 def _to_a_session(attempt: PaymentAttempt) -> Visit:
-    if page := sessions.hand_over(attempt):
+    # A worker's spare waits until the earlier sessions have been looked at.
+    if not attempt.session_wanted_at and (page := sessions.hand_over(attempt)):
         return Visit(attempt, Situation.UNFINISHED, bank_page=page)
-    patience = _patience_to_send(attempt)
+    patience, has_spare = _patience_to_send(attempt), sessions.unshown(attempt).exists()
     has_turn = settling.take_turn(attempt)
     # A status poll may take every turn. It has then looked at the earlier sessions, and only opening is left.
-    if not has_turn and sessions.was_opened_within(attempt, settling.TURN_INTERVAL):
+    if not has_turn and not has_spare and sessions.was_opened_within(attempt, settling.TURN_INTERVAL):
         return Visit(attempt, Situation.CONNECTING)
     with delivering(Route.PAY) as origin:
         if has_turn:
             with suppress(*NO_ANSWER):  # The customer may have paid in an earlier session, and not come back.
                 calls.run(capture.collect(attempt, origin, _patience(attempt, is_full=False)))
-        if attempt.is_open and not attempt.claimed_at:
+        if attempt.is_open and not attempt.claimed_at and not has_spare:
             with suppress(*NO_ANSWER):
                 calls.run(sessions.open_session(attempt, origin, patience))
     if not attempt.is_open or attempt.claimed_at:
         return _tell(attempt)
     if page := sessions.hand_over(attempt):
         return Visit(attempt, Situation.UNFINISHED, bank_page=page)
+    attempt.write(session_wanted_at=timezone.now())
     settling.check_by(attempt, timezone.now())
     return Visit(attempt, Situation.UNAVAILABLE)
 
