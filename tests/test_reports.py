@@ -7,7 +7,7 @@ import pytest
 from django.db import transaction
 
 from obh_django import services
-from obh_django.exceptions import NeedsReview
+from obh_django.exceptions import NeedsReview, OutcomeUnknown
 from obh_django.providers import BANKS, Finance, http
 from obh_django.services import reconciliation
 from obh_django.services.transactions import write_alias
@@ -122,7 +122,8 @@ def refusing():
 
 
 def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff_once(on_credit):
-    with refusing(), meanwhile(BANKS["digipay"], "confirm_delivery", services.retry_pending):
+    with refusing():
+        services.confirm_delivery(on_credit)
         attempt = services.confirm_delivery(on_credit)
     assert (attempt.outcome, list(attempt.review_reasons)) == ("paid", ["delivery_refused"])
     assert heard().count("needs_review 1") == 1
@@ -134,7 +135,27 @@ def test_a_notice_that_gets_through_later_ends_its_review(obh, on_credit):
         services.confirm_delivery(on_credit)
     attempt = services.confirm_delivery(on_credit)
     assert attempt.read_sessions().get().delivery_confirmed_at
-    assert fresh(attempt).review_reasons == {}
+    assert (fresh(attempt).review_reasons, attempt.history.last().action) == ({}, "handed_over")
+
+
+def test_a_worker_does_not_repeat_a_notice_that_is_being_sent(obh, on_credit):
+    with meanwhile(BANKS["digipay"], "confirm_delivery", services.retry_pending):
+        services.confirm_delivery(on_credit)
+    assert [call.kind for call in obh.calls].count("deliver") == 1
+
+
+def test_a_notice_waits_while_a_whole_refund_is_pending(obh, clock, on_credit):
+    obh.inject("lost_request", times=3, on="deliver")
+    services.confirm_delivery(on_credit)
+    obh.come_up()
+    with mock.patch.object(BANKS["digipay"], "look_up_refund", side_effect=OutcomeUnknown("No answer.")):
+        obh.drop_answer()
+        services.refund_payment(on_credit)
+        obh.calls.clear()
+        clock.advance(minutes=2)
+        services.retry_pending()
+    assert "deliver" not in [call.kind for call in obh.calls]
+    assert on_credit.read_sessions().get().check_at
 
 
 def test_no_delivery_notice_is_sent_for_a_purchase_that_was_refunded_meanwhile(obh, clock, on_credit):

@@ -51,12 +51,18 @@ def wait_on_the_pay_page(attempt, clock, reloads=36):
     return False
 
 
-def with_a_spare(obh, clock, *failing):
+def left_waiting(obh, clock):
     tab = obh.open_tab(attempt := start())
     clock.advance(seconds=5)
     obh.inject("provider_error", times=None, on="open")
     assert b"cannot be reached" in visit(attempt).content
     obh.come_up()
+    clock.advance(seconds=5)
+    return attempt, tab
+
+
+def with_a_spare(obh, clock, *failing):
+    attempt, tab = left_waiting(obh, clock)
     for bank in failing:
         obh.inject("provider_error", times=None, on="open", provider=bank)
     services.retry_pending()
@@ -95,8 +101,12 @@ def test_a_waiting_page_gets_a_session_from_a_slow_bank(obh, clock, slow, bank):
 @commits
 def test_the_worker_opens_a_spare_at_the_second_bank_while_the_first_is_down(obh, clock, slow):
     obh.use_bank("zarinpal", "mellat")
+    obh.open_tab(start("ahead"))
     obh.open_tab(attempt := start())
     obh.go_down("zarinpal")
+    for _ in range(6):
+        clock.advance(seconds=31)
+        services.retry_pending()
     slow()
     clock.advance(seconds=5)
     Client().get(f"/obh/status/{attempt.public_id}/")
@@ -114,37 +124,47 @@ def test_a_spare_does_not_send_a_customer_who_has_paid_to_pay_again(obh, clock):
     assert (shown(attempt), fresh(attempt).status) == (1, "completed")
 
 
-def test_a_report_names_the_bank_that_the_customer_saw(obh, clock):
+def test_an_attempt_ends_at_the_bank_that_the_customer_saw(obh, clock):
     obh.use_bank("mellat", "sadad")
-    _, tab = with_a_spare(obh, clock, "mellat")
+    attempt, tab = with_a_spare(obh, clock, "mellat")
     tab.cancel().come_back()
     obh.retry_pending()
     (report,) = obh.server.reports.values()
     assert (report["status"], report["gateway"], report["resultCode"]) == ("cancelled", "mellat", 17)
+    assert (fresh(attempt).provider, fresh(attempt).gateway) == ("mellat", "mellat")
 
 
-def test_a_payment_that_lands_while_the_worker_opens_a_spare_is_taken(obh, clock):
-    obh.use_bank("mellat", "sadad")
-    tab = obh.open_tab(attempt := start())
-    clock.advance(seconds=5)
-    obh.inject("provider_error", times=None, on="open")
-    visit(attempt)
-    obh.come_up()
-    obh.inject("provider_error", times=None, on="open", provider="mellat")
-    resume, seen = recovery._Pass._resume, []
+def while_the_worker_opens(obh, action):
+    """Make a pass, and return what `action` gave between the bank's answer and its being stored."""
+    resume, results = recovery._Pass._resume, []
 
-    def pay_first(self, call):
-        if "open" in kinds(obh, "sadad") and not seen:
-            seen.append(tab.pay().come_back())
+    def act_first(self, call):
+        if "open" in kinds(obh) and not results:
+            results.append(action())
         resume(self, call)
 
     obh.calls.clear()
-    with mock.patch.object(recovery._Pass, "_resume", pay_first):
+    with mock.patch.object(recovery._Pass, "_resume", act_first):
         services.retry_pending()
-    attempt = fresh(attempt)
-    assert seen
-    assert (attempt.status, attempt.provider, attempt.check_at) == ("completed", "mellat", None)
+    return results[0]
+
+
+def test_a_payment_that_lands_while_the_worker_opens_a_spare_is_taken(obh, clock):
+    obh.use_bank("mellat")
+    attempt, tab = left_waiting(obh, clock)
+    while_the_worker_opens(obh, lambda: tab.pay().come_back())
+    assert (fresh(attempt).status, fresh(attempt).check_at) == ("completed", None)
     assert (obh.kept(), heard()) == (50_000, ["completed 1"])
+
+
+def test_a_spare_that_came_too_late_does_not_invite_a_second_payment(obh, clock):
+    obh.use_bank("zarinpal")
+    attempt, _ = left_waiting(obh, clock)
+    tab = while_the_worker_opens(obh, lambda: obh.open_tab(attempt))
+    clock.advance(seconds=40)
+    tab.pay()  # And the callback is lost.
+    visit(attempt)
+    assert (shown(attempt), fresh(attempt).status) == (2, "completed")
 
 
 def test_the_worker_stops_trying_soon_after_the_customer_has_left(obh, clock):

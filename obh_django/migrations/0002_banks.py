@@ -272,6 +272,7 @@ class Migration(migrations.Migration):
                     ("refund_sent", "Refund sent"),
                     ("refund_done", "Refund made"),
                     ("refund_failed", "Refund failed"),
+                    ("handed_over", "Delivery confirmed to the bank"),
                     ("resent", "Signal sent again"),
                     ("erased", "Personal data erased"),
                 ],

@@ -108,6 +108,7 @@ class Action(models.TextChoices):
     REFUND_SENT = "refund_sent", _("Refund sent")
     REFUND_DONE = "refund_done", _("Refund made")
     REFUND_FAILED = "refund_failed", _("Refund failed")
+    HANDED_OVER = "handed_over", _("Delivery confirmed to the bank")
     RESENT = "resent", _("Signal sent again")
     ERASED = "erased", _("Personal data erased")
 

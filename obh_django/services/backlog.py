@@ -25,6 +25,7 @@ from obh_django.models import (
 )
 from obh_django.models.session import IN_LINE
 from obh_django.services.delivery import undelivered
+from obh_django.services.sessions import SHELF_LIFE
 from obh_django.services.settling import ASKABLE
 from obh_django.validation import Order
 
@@ -78,7 +79,9 @@ def _attempts_of(kind: Kind, now: datetime) -> Q:
     has_money = Q(pk__in=in_line)
     if kind is Kind.CLAIM:
         return Q(pk__in=list(in_line))  # As a list, so that the database starts from these few.
-    is_young, is_unsent = Q(created_at__gt=now - _usual_window()), Q(status=Status.STARTED)
+    is_young = Q(created_at__gt=now - _usual_window())
+    # A page that waits for a session must not queue behind reads at a bank that is down.
+    is_unsent = Q(status=Status.STARTED) | Q(status=Status.PENDING, session_wanted_at__gt=now - SHELF_LIFE)
     return (
         (is_young if kind in (Kind.READ, Kind.RESEND) else ~is_young)
         & (is_unsent if kind in (Kind.RESEND, Kind.OLD_RESEND) else ~is_unsent)

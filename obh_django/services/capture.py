@@ -89,11 +89,13 @@ def end_if_over(attempt: PaymentAttempt, origin: Origin) -> None:
         states = {session.state for session in shown}
         if not states.isdisjoint(IN_LINE):
             return
+        bank = shown[-1].bank if shown else attempt.provider  # Not that of a spare which nobody saw.
+        end = partial(attempt.change, origin, provider=bank, gateway=bank if shown else attempt.gateway)
         if shown and (shown[-1].state in UNPAID or states.isdisjoint(PAYABLE)):
             status = Status.CANCELLED if shown[-1].state == SessionState.CANCELLED else Status.FAILED
-            attempt.change(origin, answer=Answer(code=shown[-1].code), status=status)
+            end(answer=Answer(code=shown[-1].code), status=status)
         elif timezone.now() >= schedule.give_up_at(attempt):
-            attempt.change(origin, status=Status.ABANDONED)
+            end(status=Status.ABANDONED)
 
     attempt.retry_if_raced(decide)
 

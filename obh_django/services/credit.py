@@ -14,6 +14,7 @@ from obh_django.models import (
     Reason,
     Route,
     SessionState,
+    balance,
     schedule,
 )
 from obh_django.providers import BANKS
@@ -34,8 +35,9 @@ def confirm_delivery(attempt: PaymentAttempt) -> PaymentAttempt:
         raise ReconciliationError(problem, attempt=attempt)
     session = attempt.read_sessions().get(state=SessionState.TAKEN)
     if session.method in BANKS[session.bank].credit_methods and not session.delivery_confirmed_at:
-        session.write(check_at=timezone.now())
-        if not in_transaction(write_alias()):
+        is_sent_now = not in_transaction(write_alias())
+        session.write(check_at=timezone.now() + (schedule.LEASE if is_sent_now else schedule.AT_ONCE))
+        if is_sent_now:
             with delivering(Route.SYNC) as origin, suppress(*NO_ANSWER):
                 calls.run(send(session, origin, Patience.full(attempt.merchant, InOutage.PROBE)))
     return attempt
@@ -43,8 +45,8 @@ def confirm_delivery(attempt: PaymentAttempt) -> PaymentAttempt:
 
 def send(session: BankSession, origin: Origin, patience: Patience) -> Work[None]:
     attempt = session.attempt
-    if attempt.refunded_at:
-        session.write(check_at=None, detail="")
+    if balance.is_being_refunded(attempt):  # It is sent after all if the refund fails.
+        session.write(check_at=None if attempt.refunded_at else schedule.back_off(session.created_at))
         return
     try:
         bank = calls.bank_of(attempt, session.bank)
@@ -62,8 +64,8 @@ def _record(session: BankSession, refusal: Declined | None, origin: Origin) -> N
     attempt, reason = session.attempt, Reason.DELIVERY_REFUSED
     if refusal is None:
         confirm = partial(session.write, check_at=None, detail="", delivery_confirmed_at=timezone.now())
-        return attempt.change(origin, clear=[reason], also=confirm)
+        return attempt.change(origin, Action.HANDED_OVER, clear=[reason], also=confirm)
     give_up = partial(session.write, check_at=None, detail=refusal.message)
-    if reason in attempt.review_reasons:
+    if reason in attempt.review_reasons or attempt.refunded_at:
         return give_up()
     attempt.change(origin, Action.FLAGGED, answer=refusal, flag={reason: refusal.message}, also=give_up)

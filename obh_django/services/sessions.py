@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from django.db.models import QuerySet
+from django.db.models import Exists, QuerySet
 from django.utils import timezone
 
 from obh_django import providers
@@ -90,9 +90,10 @@ def unshown(attempt: PaymentAttempt) -> QuerySet[BankSession]:
     return attempt.read_sessions().filter(state=SessionState.OPEN, shown_at=None, created_at__gt=since)
 
 
-def hand_over(attempt: PaymentAttempt) -> BankPage | None:
+def hand_over(attempt: PaymentAttempt, *, only_if_first: bool = False) -> BankPage | None:
     """The page of a session that no customer has had, since a bank's page may open only once."""
-    for session in unshown(attempt):
+    shown = attempt.read_sessions().exclude(shown_at=None)
+    for session in unshown(attempt).exclude(Exists(shown)) if only_if_first else unshown(attempt):
         if BankSession.current().filter(pk=session.pk, shown_at=None).update(shown_at=timezone.now()):
             if attempt.session_wanted_at:
                 attempt.write(session_wanted_at=None)

@@ -78,9 +78,12 @@ def _advance_opened(attempt: PaymentAttempt, origin: Origin, patience: Patience)
     try:
         yield from capture.advance(attempt, origin, patience)
     except NO_ANSWER:
-        yield from sessions.open_spare(attempt, origin, patience)  # Another bank may work.
-        raise
-    yield from sessions.open_spare(attempt, origin, patience)
+        silent_bank = attempt.provider
+        yield from sessions.open_spare(attempt, origin, patience)
+        if attempt.is_open and attempt.provider == silent_bank:
+            raise
+    else:
+        yield from sessions.open_spare(attempt, origin, patience)
 
 
 def _has_declined_enough(attempt: PaymentAttempt, error: Exception) -> bool:

@@ -52,8 +52,7 @@ def pay(attempt: PaymentAttempt) -> Visit:
 
 
 def _to_a_session(attempt: PaymentAttempt) -> Visit:
-    # A worker's spare waits until the earlier sessions have been looked at.
-    if not attempt.session_wanted_at and (page := sessions.hand_over(attempt)):
+    if page := sessions.hand_over(attempt, only_if_first=True):
         return Visit(attempt, Situation.UNFINISHED, bank_page=page)
     patience, has_spare = _patience_to_send(attempt), sessions.unshown(attempt).exists()
     has_turn = settling.take_turn(attempt)
