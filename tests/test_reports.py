@@ -12,7 +12,7 @@ from obh_django.providers import BANKS, Finance, http
 from obh_django.services import reconciliation
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
-from tests.helpers import commits, fresh, heard, meanwhile, prepare, raising, receiving, start
+from tests.helpers import commits, fresh, heard, history, meanwhile, prepare, raising, receiving, start
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +135,7 @@ def test_a_notice_that_gets_through_later_ends_its_review(obh, on_credit):
         services.confirm_delivery(on_credit)
     attempt = services.confirm_delivery(on_credit)
     assert attempt.read_sessions().get().delivery_confirmed_at
-    assert (fresh(attempt).review_reasons, attempt.history.last().action) == ({}, "handed_over")
+    assert (fresh(attempt).review_reasons, history(attempt)[-1].action) == ({}, "handed_over")
 
 
 def test_a_worker_does_not_repeat_a_notice_that_is_being_sent(obh, on_credit):

@@ -102,6 +102,7 @@ def at_the_banks(stage: Stage) -> None:
     tab.come_back()
     obh.banks["digipay"].payments[tab.token].details["type"] = CARD
     send_order(on_credit.order)
+    obh.retry_pending()
 
     unheard, unclear = stage.order(), stage.order()
     warehouse = WarehouseFault.objects.create(order=unheard)

@@ -140,7 +140,9 @@ def measure() -> tuple[int, float | None]:
     )
     refunds = Refund.current().filter(status=RefundStatus.PENDING, attempt__in=waiting.values("attempt"))
     # Such a payment's signal waits for its refund, and so perhaps for staff.
-    going_back = [each.attempt for each in refunds if balance.is_being_refunded(each.attempt)]
+    going_back = [
+        each.attempt for each in refunds.select_related("attempt") if balance.is_being_refunded(each.attempt)
+    ]
     signals = waiting.exclude(attempt__in=going_back, signal=Event.COMPLETED).aggregate(
         count=Count("*"), since=Min("created_at")
     )
