@@ -13,6 +13,7 @@ NOT_ABOUT_MONEY = {"refund_unclear", "report_refused"}
 class Attempt:
     """The shop's word on an attempt, but for `reported`."""
 
+    pk: int = 0
     status: str
     is_stuck: bool = False
     reasons: set[str] = field(default_factory=set)

@@ -40,12 +40,13 @@ def unfinished() -> set[int]:
     }
 
 
-def describe(attempt: PaymentAttempt) -> str:
+def describe(order: audit.Order) -> str:
     """All that is stored about it, since the database is dropped after the run."""
-    tables = (BankSession, Refund, Report, HistoryEntry)
-    rows: list[Any] = [*PaymentAttempt.objects.filter(pk=attempt.pk).values()]
-    rows += [row for table in tables for row in table.current().filter(attempt=attempt).values()]
-    return "\n  ".join(" ".join(f"{name}={value}" for name, value in row.items() if value) for row in rows)
+    tables, pks = (BankSession, Refund, Report, HistoryEntry), [each.pk for each in order.attempts]
+    rows: list[Any] = [*PaymentAttempt.objects.filter(pk__in=pks).values()]
+    rows += [row for table in tables for row in table.current().filter(attempt__in=pks).values()]
+    lines = (" ".join(f"{name}={value}" for name, value in row.items() if value) for row in rows)
+    return "\n  ".join([str(order), *lines])
 
 
 def read_orders(server: StandIn, customers: list[Customer]) -> list[audit.Order]:
@@ -82,6 +83,7 @@ def _read_attempts(server: StandIn) -> list[tuple[str, audit.Attempt]]:
         (
             str(each.order_pk),
             audit.Attempt(
+                pk=each.pk,
                 status=each.status,
                 is_stuck=each.pk in stuck,
                 reasons=set(each.review_reasons),

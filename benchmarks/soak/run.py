@@ -16,7 +16,7 @@ from benchmarks.soak.customers import HABITS, PRICE, Customer
 from example_project.shop.models import Product
 from obh_django import accounts, services
 from obh_django.management.commands.retry_pending import LOOP_SECONDS
-from obh_django.models import PaymentAttempt, schedule
+from obh_django.models import schedule
 from obh_django.testing.server import StandIn
 
 FAULT_RATE = 0.3
@@ -103,8 +103,8 @@ def judge(server: StandIn, customers: list[Customer], *, hosted: bool) -> bool:
     asked, made = sum(len(o.refunds_asked) for o in orders), sum(len(o.refunds_made) for o in orders)
     print(f"Refunds: {asked:,} asked for, {made:,} made")
     print(f"With staff: {listed(Counter(reason for attempt in attempts for reason in attempt.reasons))}")
-    for attempt in PaymentAttempt.objects.filter(pk__in=sorted(books.unfinished())[:10]):
-        print(f"Unfinished: {books.describe(attempt)}")
+    for order in [each for each in orders if any(audit([each], hosted=hosted).values())][:10]:
+        print(f"Faulty: {books.describe(order)}")
     print(f"Audit: {listed(findings)}")
     return bool(kept) and not any(findings.values())
 
