@@ -25,7 +25,7 @@ soak: $(VENV)/has-dev
 # The other payment apps, which need PYTHON to be 3.12 or newer.
 .venv-peers/has-benchmark: pyproject.toml tests/peers/requirements.txt
 	test -d .venv-peers || $(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --editable '.[sadad]' 'psycopg[binary]' -r tests/peers/requirements.txt
+	.venv-peers/bin/pip install --quiet --editable '.[example]' 'psycopg[binary]' -r tests/peers/requirements.txt
 	@touch $@
 
 messages: $(VENV)/has-base
