@@ -7,8 +7,8 @@ def paid(**changes):
     return Attempt(**{"status": "completed", "shipments": 1, "reported": {"completed"}} | changes)
 
 
-def held(reason):
-    return Attempt(status="completed", reasons={reason})
+def held(reason, **changes):
+    return Attempt(status="completed", received=90, reasons={reason}, **changes)
 
 
 def found(order, **options):
@@ -18,6 +18,8 @@ def found(order, **options):
 FAULTY = [
     ("lost", Order(kept=[90], attempts=[Attempt(status="failed", reported={"failed"})])),
     ("lost", Order(kept=[90], attempts=[held("refund_unclear")])),
+    ("lost", Order(kept=[90], attempts=[held("refund_unclear", refunds_pending=89)])),
+    ("lost", Order(kept=[90], attempts=[held("report_refused", refunds_pending=90)])),
     ("charged twice", Order(kept=[90, 90], attempts=[paid(), held("mismatch")])),
     ("shipped twice", Order(kept=[90], attempts=[paid(shipments=2)])),
     ("shipped without money", Order(attempts=[paid()])),
@@ -49,3 +51,11 @@ def test_the_audit_passes_sound_orders():
     assert not found(Order(kept=[90], refunds_asked=[9], refunds_made=[9], attempts=[unclear]))
     assert not found(Order(kept=[90], refunds_asked=[90], refunds_made=[90], attempts=[unshipped]))
     assert not found(Order(kept=[90, 90], attempts=[paid(), held("duplicate")]), hosted=True)
+
+
+def test_a_payment_may_wait_unshipped_and_unreported_while_staff_settle_its_whole_refund():
+    waiting = held("refund_unclear", refunded=30, refunds_pending=60)
+    order = Order(kept=[90], refunds_asked=[30, 60], refunds_made=[30], attempts=[waiting])
+    assert not found(order)
+    waiting.reported = {"cancelled"}
+    assert found(order) == {"reported twice or wrongly"}

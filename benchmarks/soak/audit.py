@@ -18,11 +18,22 @@ class Attempt:
     is_stuck: bool = False
     reasons: set[str] = field(default_factory=set)
     had_session: bool = True
+    received: int = 0
     shipments: int = 0
     refunded: int = 0
     refunds_pending: int = 0
     #: The status in each different report that reached OBH.
     reported: set[str] = field(default_factory=set)
+
+    @property
+    def waits_for_a_refund(self) -> bool:
+        """All of it may have gone back. Until staff say, it is neither shipped nor reported."""
+        is_covered = self.refunded < self.received <= self.refunded + self.refunds_pending
+        return is_covered and "refund_unclear" in self.reasons and not self.shipments
+
+    @property
+    def is_held(self) -> bool:
+        return self.waits_for_a_refund or (bool(self.reasons - NOT_ABOUT_MONEY) and not self.shipments)
 
 
 @dataclass(kw_only=True)
@@ -46,7 +57,7 @@ def audit(orders: Iterable[Order], *, hosted: bool = False) -> dict[str, int]:
 
 def _faults(order: Order) -> dict[str, bool]:
     shipments = sum(attempt.shipments for attempt in order.attempts)
-    held = sum(bool(each.reasons - NOT_ABOUT_MONEY) and not each.shipments for each in order.attempts)
+    held = sum(attempt.is_held for attempt in order.attempts)
     refunded = sum(attempt.refunded for attempt in order.attempts)
     pending = sum(attempt.refunds_pending for attempt in order.attempts)
     return {
@@ -69,7 +80,7 @@ def _faults_through_banks(order: Order) -> dict[str, bool]:
 
 
 def _report_due(attempt: Attempt) -> set[str]:
-    if not attempt.had_session or attempt.status in ("started", "pending"):
+    if not attempt.had_session or attempt.status in ("started", "pending") or attempt.waits_for_a_refund:
         return set()
     if attempt.status == "completed" and not attempt.shipments:
         return {"cancelled"} if attempt.refunded else set()

@@ -88,6 +88,7 @@ def _read_attempts(server: StandIn) -> list[tuple[str, audit.Attempt]]:
                 is_stuck=each.pk in stuck,
                 reasons=set(each.review_reasons),
                 had_session=each.pk in had_session,
+                received=each.received_amount or 0,
                 shipments=shipments[str(each.reference)],
                 refunded=refunds[each.pk, "succeeded"],
                 refunds_pending=refunds[each.pk, "pending"],

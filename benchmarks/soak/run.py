@@ -103,6 +103,7 @@ def judge(server: StandIn, customers: list[Customer], *, hosted: bool) -> bool:
     asked, made = sum(len(o.refunds_asked) for o in orders), sum(len(o.refunds_made) for o in orders)
     print(f"Refunds: {asked:,} asked for, {made:,} made")
     print(f"With staff: {listed(Counter(reason for attempt in attempts for reason in attempt.reasons))}")
+    print(f"Unshipped until staff settle a refund: {sum(each.waits_for_a_refund for each in attempts)}")
     for order in [each for each in orders if any(audit([each], hosted=hosted).values())][:10]:
         print(f"Faulty: {books.describe(order)}")
     print(f"Audit: {listed(findings)}")
