@@ -144,7 +144,10 @@ def test_credentials_reach_no_row_log_pickle_or_debug_page(obh, settings, caplog
     report = ExceptionReporter(RequestFactory().get("/"), caught.type, caught.value, caught.tb)
     rows = [list(model.current().values()) for model in apps.get_app_config("obh_django").get_models()]
     assert paid.merchant.own
-    everything = report.get_traceback_html() + caplog.text + repr(rows) + repr(pickle.dumps(paid))
+    page = report.get_traceback_html()
+    for frame in report.get_traceback_frames():  # Its id is an address, which can spell a terminal's number.
+        page = page.replace(str(frame["id"]), "")
+    everything = page + caplog.text + repr(rows) + repr(pickle.dumps(paid))
     secrets = [value for name in ("default", "books") for value in obh.banks[bank].credentials(name).values()]
     assert [secret for secret in secrets if secret in everything] == []
 
