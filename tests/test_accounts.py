@@ -102,6 +102,7 @@ def test_an_attempt_is_finished_where_it_began(obh):
         ({"OBH_MELLAT_TERMINAL_ID": "12x"}, "OBH_MELLAT_TERMINAL_ID"),
         ({"OBH_ZARINPAL_MERCHANT_ID": "${MERCHANT}"}, "OBH_ZARINPAL_MERCHANT_ID"),
         ({"OBH_MELLAT_URL": ""}, "never reaches a live bank"),
+        ({"OBH_MELLAT_URL": "http://bank.invalid"}, "unencrypted"),
         ({"OBH_RETURN_URL": ""}, "OBH_RETURN_URL"),
         ({"OBH_SERVICE_KEY": "", "OBH_SIMULATOR": ""}, "OBH_SIMULATOR"),
         ({"OBH_SERVICE_KEY": "", "OBH_REPORTS": True}, "OBH_SERVICE_KEY"),

@@ -44,6 +44,7 @@ def test_an_ordinary_payment_makes_only_the_calls_that_its_bank_requires(obh, ba
     assert (attempt.received_amount, obh.kept("1"), heard()) == (50_000, 50_000, ["completed 1"])
     assert kinds(obh) == ["open", "verify", *["settle"] * (bank == "mellat")]
     assert (attempt.reference[:4], bool(attempt.reference_number)) == ("PAY-", True)
+    assert 0 < attempt.read_sessions().get().order_number < 2**53
     with pytest.raises(OrderAlreadyPaid):
         start()
 
@@ -179,6 +180,16 @@ def forgery(obh, bank, tab):
     forged = stand_in.callback(payment, lapsed=False)
     payment.state, payment.receipt = "in_bank", ""
     return forged.method, forged.url, forged.fields
+
+
+def test_already_verified_to_a_first_verify_goes_to_staff(obh):
+    obh.use_bank("mellat")
+    tab = obh.open_tab(helpers.start()).pay()
+    obh.banks["mellat"].by_token(tab.token).state = "verified"
+    tab.come_back()
+    attempt = attempts().get()
+    assert (list(attempt.review_reasons), attempt.outcome) == (["replayed"], "review")
+    assert heard() == ["needs_review 1"]
 
 
 def test_a_forged_callback_pays_nothing_and_does_not_cost_the_real_payment(obh, bank, start, clock):

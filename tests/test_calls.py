@@ -191,6 +191,15 @@ def test_no_secret_or_mobile_reaches_the_debug_page_or_the_log(obh, api, setting
     assert "\nFORGED" not in caplog.text
 
 
+def test_an_error_leaves_the_frames_of_its_call_behind():
+    def call(credential=SECRET):
+        raise OutcomeUnknown("No answer.")
+
+    with pytest.raises(OutcomeUnknown) as caught:
+        calls.run(calls.send(call))
+    assert SECRET not in ExceptionReporter(None, caught.type, caught.value, caught.tb).get_traceback_html()
+
+
 def test_the_bank_proxy_carries_calls_to_banks_and_no_others(obh, api, settings):
     settings.OBH_BANK_PROXY = "http://127.0.0.1:1"
     api.post(URL, json={"data": PAYMENT})

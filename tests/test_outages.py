@@ -132,6 +132,18 @@ def test_a_checkout_gives_way_to_the_next_bank_and_later_ones_do_not_wait(obh, c
     assert start("back").provider == "zarinpal"
 
 
+@pytest.mark.parametrize(
+    ("setting", "tried"), [("", ["zarinpal", "sadad", "mellat"]), ("mellat, sadad", ["mellat", "sadad"])]
+)
+def test_card_banks_are_tried_in_the_order_of_the_setting_or_the_default(obh, settings, setting, tried):
+    obh.use_bank("digipay", "mellat", "sadad", "zarinpal")
+    settings.OBH_GATEWAYS, settings.OBH_MAX_TRIES = setting, 1
+    obh.inject("provider_error", times=None)
+    with pytest.raises(OutcomeUnknown):
+        start(customer_mobile="09123456789")
+    assert [provider for provider, _kind in called(obh)] == tried
+
+
 def test_the_last_bank_gets_every_try_and_a_named_one_never_gives_way(obh):
     obh.use_bank("zarinpal", "sadad")
     obh.inject("provider_error", times=None)
