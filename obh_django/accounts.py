@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import Any, cast
 from urllib.parse import urljoin, urlsplit
 
@@ -13,7 +14,7 @@ from django.utils.module_loading import import_string
 
 from obh_django import conf
 from obh_django.conf import Secret
-from obh_django.text import absolute_url
+from obh_django.text import absolute_url, one_line
 
 Source = Mapping[str, object] | Callable[[str], object]
 
@@ -80,13 +81,13 @@ class Account:
 
     def simulator(self) -> bool:
         has_test_key = any(each.text("SERVICE_KEY").startswith("svc_test_") for each in (self, Account()))
-        return self._boolean("SIMULATOR", has_test_key, "true (test money) or false (live)")
+        return self.boolean("SIMULATOR", has_test_key, "true (test money) or false (live)")
 
     def environment(self) -> str:
         return "test" if self.simulator() else "live"
 
     def reports(self) -> bool:
-        return self._boolean("REPORTS", self.has_service_key(), "true or false")
+        return self.boolean("REPORTS", self.has_service_key())
 
     def base_url(self) -> str:
         return (self.server_url("BASE_URL") or "https://obhco.ir").removesuffix("/api/v1") + "/api/v1"
@@ -126,6 +127,8 @@ class Account:
         proxy = self.secret("BANK_PROXY")
         if proxy.value and not re.fullmatch(r"(https?|socks5h?)://[!-~]+", proxy.value):
             raise self.error("BANK_PROXY", "is unreadable. Set it like http://proxy.example:3128.")
+        if proxy.value.startswith("socks") and find_spec("socks") is None:
+            raise self.error("BANK_PROXY", "is a SOCKS proxy, which needs the package PySocks.")
         return proxy if proxy.value else None
 
     def timeout(self) -> float:
@@ -157,7 +160,7 @@ class Account:
             raise self.error(name, f"is {text!r}. Set it to a number of seconds, such as {default}.")
         return float(text)
 
-    def _boolean(self, name: str, default: bool, choices: str) -> bool:
+    def boolean(self, name: str, default: bool, choices: str = "true or false") -> bool:
         # A typo is never read as false, because false can mean live money.
         text = self.text(name)
         if text.lower() not in {"", "true", "yes", "on", "1", "false", "no", "off", "0"}:
@@ -203,11 +206,13 @@ def _look_up(name: str) -> object:
     source = further_accounts()
     try:
         return source.get(name) if isinstance(source, Mapping) else source(name)
-    except (
-        LookupError,
-        ObjectDoesNotExist,
-    ):  # As a function that is written with get() says "no such account".
+    except ObjectDoesNotExist:  # As a function that is written with objects.get() says "no such account".
         return None
+    except LookupError as error:
+        if isinstance(error, KeyError) and error.args == (name,):  # The same, for one that indexes a dict.
+            return None
+        problem = f"OBH_ACCOUNTS failed for {name!r} with {type(error).__name__}: {one_line(str(error), 100)}"
+    raise ImproperlyConfigured(problem)
 
 
 def _names() -> list[str]:

@@ -8,7 +8,6 @@ from datetime import timedelta
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-_PADDING = " \t\r\n\xa0'\""
 _UNSAFE_SCHEMES = {"javascript", "vbscript", "data", "blob", "file"}
 
 
@@ -28,11 +27,26 @@ def as_text(value: object) -> str:
         value = value.total_seconds()
     elif isinstance(value, list | tuple):
         value = ",".join(map(str, value))
-    return "" if value is None else str(value).strip(_PADDING)
+    return "" if value is None else _unwrapped(str(value))
+
+
+def _unwrapped(text: str) -> str:
+    """Without the spaces, and the one pair of quotes, that a file of variables may leave around it."""
+    text = text.strip()
+    return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 def split(text: str) -> list[str]:
-    return [part for each in text.split(",") if (part := each.strip(_PADDING))]
+    return [part for each in text.split(",") if (part := _unwrapped(each))]
+
+
+def max_waiting() -> int:
+    written = text("OBH_MAX_WAITING") or "16"
+    if not re.fullmatch(r"\d{1,6}", written) or not int(written):
+        raise ImproperlyConfigured(
+            f"OBH_MAX_WAITING is {written!r}. Set it to a whole number from 1, such as 16."
+        )
+    return int(written)
 
 
 def app_schemes() -> list[str]:

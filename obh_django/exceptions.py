@@ -16,6 +16,8 @@ class Trouble(Enum):
     SILENT = auto()
     #: The provider answered, without saying what became of the request.
     UNCLEAR = auto()
+    #: A bank answered with one of its own errors, which may pass.
+    BUSY = auto()
     #: It is still working on an earlier copy of the request.
     UNREADY = auto()
     #: It opened no payment, and may or may not the next time.

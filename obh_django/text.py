@@ -1,9 +1,11 @@
 """Text from outside, made regular."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable
-from urllib.parse import urlsplit
+from html import escape
+from urllib.parse import quote_plus, urlsplit
 
 from django.utils.encoding import iri_to_uri
 
@@ -27,9 +29,16 @@ def one_line(text: str, limit: int) -> str:
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
     """For an error's words. Mobile numbers go too."""
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+    spellings = {each for secret in secrets if secret for each in _spellings(secret)}
+    for secret in sorted(spellings, key=len, reverse=True):
         text = text.replace(secret, "[secret]")
     return _MOBILE.sub("[mobile]", text)
+
+
+def _spellings(secret: str) -> list[str]:
+    """As it is, and as it would stand in JSON, XML, a URL or a repr."""
+    in_url = quote_plus(secret, errors="replace")
+    return [secret, json.dumps(secret)[1:-1], escape(secret, quote=False), in_url, repr(secret)[1:-1]]
 
 
 def field_text(value: object, limit: int = 64) -> str:
@@ -37,9 +46,9 @@ def field_text(value: object, limit: int = 64) -> str:
     return one_line(str(value), limit) if type(value) in (str, int) else ""
 
 
-def redirect_target(url: str, app_schemes: Iterable[str] = ()) -> str | None:
+def redirect_target(url: str, app_schemes: Iterable[str] = (), limit: int = MAX_URL_LENGTH) -> str | None:
     """Return `url` ready for a Location header, if it is a path, an http(s) URL or a link into an app."""
-    if "\\" in url or one_line(url, MAX_URL_LENGTH) != url:
+    if "\\" in url or one_line(url, limit) != url:
         return None
     try:
         parts = urlsplit(url)
@@ -48,8 +57,8 @@ def redirect_target(url: str, app_schemes: Iterable[str] = ()) -> str | None:
     is_absolute = parts.hostname if parts.scheme in {"http", "https"} else parts.scheme in app_schemes
     is_path = url.startswith("/") and not url.startswith("//")
     url = iri_to_uri(url)
-    return url if (is_absolute or is_path) and len(url) <= MAX_URL_LENGTH else None
+    return url if (is_absolute or is_path) and len(url) <= limit else None
 
 
-def absolute_url(url: str) -> str | None:
-    return None if url.startswith("/") else redirect_target(url)
+def absolute_url(url: str, limit: int = MAX_URL_LENGTH) -> str | None:
+    return None if url.startswith("/") else redirect_target(url, limit=limit)

@@ -1,9 +1,14 @@
-"""What the app and its providers say to each other. Amounts are rials, and text is safe to store and show."""
+"""What the app and a provider say to each other. Amounts are rials.
 
+A provider may pass a bank's fields on as they came. The app turns them into clean text and whole numbers.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from decimal import Decimal
+from datetime import datetime, timedelta
 from enum import Enum, auto
+from types import EllipsisType
+from typing import Any, NotRequired, TypedDict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +22,47 @@ class Gateway:
     min_amount: int | None
     is_default: bool
     environment: str
+    max_amount: int | None = None
+
+
+class Item(TypedDict):
+    name: str
+    quantity: int
+    unit_amount: int
+    id: NotRequired[str]
+    category: NotRequired[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Purchase:
+    """One session at a bank, as far as it is known."""
+
+    #: Ours, of 15 digits, and new for each session.
+    order_number: int
+    #: The shop's id for the order, of up to 191 visible ASCII characters.
+    order_id: str
+    amount: int
+    description: str
+    #: 09 and nine digits, or empty.
+    mobile: str = field(default="", repr=False)
+    #: Given to `open` alone.
+    callback_url: str = field(default="", repr=False)
+    #: Ten digits, or empty.
+    national_id: str = field(default="", repr=False)
+    #: Rials by IBAN (IR and 24 digits), adding up to `amount`. Empty if the payment is not split.
+    shares: Mapping[str, int] = field(default_factory=dict, repr=False)
+    #: One at least. What they fall short of `amount` is shipping, and what they exceed it by is a discount.
+    items: Sequence[Item] = field(default=(), repr=False)
+    metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: From `Opened`.
+    token: str = field(default="", repr=False)
+    #: From `Callback`. They are empty for a payment that an inquiry has found.
+    receipt: str = field(default="", repr=False)
+    method: str = ""
+    #: From `Paid`, once it is verified.
+    reference_number: str = ""
+    #: From `Opened` and `Callback`. Where both gave a key, `Opened` wins.
+    data: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,148 +72,101 @@ class Answer:
     code: str = ""
     message: str = ""
     request_id: str = ""
-    #: The provider says that it had already done this.
-    replayed: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Declined(Answer):
-    """A firm no to this request. Nothing was done, and the same request would get the same answer."""
-
-    details: list[dict[str, str]] | None = None
-
-
-# Hosted payments
-
-
-@dataclass(frozen=True, kw_only=True)
-class Conflict(Answer):
-    """The provider's records and ours disagree. `reason` is the value of a `Reason`."""
-
-    reason: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Payment(Answer):
-    reference: str
-    external_order_id: str | None
-    amount: Decimal
-    currency: str
-    environment: str
-    status: str
-    gateway: str
-    description: str
-    checkout_url: str | None = field(repr=False)
-    created_at: datetime | None
-    completed_at: datetime | None
-    trace_number: str
-    reference_number: str
-    masked_card_number: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Notice:
-    """What a webhook claims. It is a reason to ask, never a result."""
-
-    reference: str
-    external_order_id: str | None
-    completed: bool
-    trace_number: str = ""
-    reference_number: str = ""
-    masked_card_number: str = ""
-
-
-# Payments through a bank
-
-
-@dataclass(frozen=True, kw_only=True)
-class Purchase:
-    """One session at a bank, as far as it is known. The last three are empty until the bank gives them."""
-
-    order_number: int
-    order_id: str
-    amount: int
-    description: str
-    mobile: str = field(repr=False)
-    callback_url: str = field(repr=False)
-    token: str = field(default="", repr=False)
-    reference_number: str = ""
-    #: The bank's own word for how it was paid, where later calls need it.
-    method: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class BankPage:
-    """Where the customer pays. With `fields` the browser must POST them."""
-
-    url: str = field(repr=False)
-    fields: dict[str, str] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Opened(Answer):
-    #: At most 191 characters.
+    #: At most 3,000 characters.
     token: str = field(repr=False)
-    page: BankPage
+    #: Where the customer pays. With `form`, the browser POSTs those fields.
+    url: str = field(repr=False)
+    form: Mapping[str, str] | None = field(default=None, repr=False)
+    data: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: None if the gateway keeps this payment even when it is never verified. Left out, the class decides.
+    verify_within: timedelta | EllipsisType | None = ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Callback:
-    """What the customer's browser says. It proves nothing. Each text is at most 64 characters."""
+    """What the customer's browser says. It proves nothing."""
 
     paid: bool
     cancelled: bool = False
     code: str = ""
+    #: What a verify names the payment by, if not by its token. At most 191 characters.
+    receipt: str = field(default="", repr=False)
+    #: What the customer's own slip shows, if that is not the receipt.
     reference_number: str = ""
+    card: str = ""
+    #: The bank's own word for how it was paid. See `Bank.credit_methods`.
     method: str = ""
-    masked_card_number: str = ""
-
-
-class Standing(Enum):
-    """The result of an inquiry."""
-
-    UNPAID = auto()
-    PAID = auto()
-    #: It ended without money, or the money has gone back.
-    ENDED = auto()
+    data: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Taken(Answer):
-    """The bank keeps this money for the shop. `amount` and `order_number` are None where it gives none."""
+class Paid(Answer):
+    """The bank keeps this money for the shop. Leave out whatever its answer does not state."""
 
-    #: Whatever the verify named the payment by. It pays once.
+    #: Whatever the verify named the payment by, such as `purchase.token`. It pays once.
     receipt: str = field(repr=False)
+    #: The bank had, or may have, verified it before. Staff check that, unless it is tied to this session.
+    repeated: bool = False
     amount: int | None = None
-    order_number: str | None = None
+    order_number: int | str | None = None
     reference_number: str = ""
     trace_number: str = ""
-    masked_card_number: str = ""
-    #: The bank had verified it before, and nothing in its answer ties it to this session.
-    may_be_anothers: bool = False
+    card: str = ""
+    #: What the shop pays the bank for it.
+    fee: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class GoneBack(Answer):
-    """The money has gone back to the customer, and no verify can take it."""
-
-
-# Refunds
+class Returned(Answer):
+    """The bank states that the money has gone back to the customer."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class RefundOrder:
+class Expired(Answer):
+    """Too late to verify. That proves nothing if an earlier verify went unanswered."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declined(Answer):
+    """A firm no to this request, by which nothing was done. To a verify: no such payment, so far."""
+
+    details: list[dict[str, str]] | None = None
+
+
+class Inquiry(Enum):
+    #: Not so far. The customer may still pay.
+    UNPAID = auto()
+    #: Whether or not it is verified.
+    PAID = auto()
+    #: It has ended for good without money, or the money has gone back.
+    RETURNED = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefundRequest:
     purchase: Purchase
     #: Ours, new for each refund.
     order_number: int
     amount: int
-    #: Whether it returns the whole payment, of which nothing was returned before.
-    is_whole: bool
+    #: What is left of the payment after this refund and all earlier ones, those made elsewhere included.
+    left: int
+    #: The rials of earlier refunds that were sent to the bank and have not failed, and how many of them are pending.
+    sent_before: int = 0
+    pending_before: int = 0
     #: These never change, so a look-up can tell how the refund was sent.
     paid_at: datetime
     created_at: datetime
     #: The bank's, once it has given one.
     reference: str = ""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it returns the whole payment, of which nothing was returned before."""
+        return self.amount >= self.purchase.amount and not self.left
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,28 +176,16 @@ class Refunded(Answer):
     is_final: bool = True
 
 
-# Reports to OBH
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """The gateway will take this amount, and wants these texts shown."""
+
+    title: str
+    description: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Snapshot:
-    """An attempt that has ended. Text that is unknown is empty."""
-
-    reference: str
-    order_id: str
-    number: int
-    gateway: str
-    order_number: int
-    amount: int
-    description: str
-    status: str
-    environment: str
-    reference_number: str
-    trace_number: str
-    masked_card_number: str
-    code: str
-    #: "BNPL", "CREDIT" or empty.
-    installment: str
-    created_at: datetime
-    called_back_at: datetime | None
-    ended_at: datetime
+class Login:
+    token: str = field(repr=False)
+    #: How long it lasts.
+    seconds: float

@@ -13,9 +13,10 @@ from django.conf import settings
 from django.utils import timezone
 
 from obh_django.exceptions import OutcomeUnknown, Trouble
-from obh_django.providers.http import Response, as_object, json_object
-from obh_django.providers.obh import OBHProvider
-from obh_django.providers.values import Conflict, Declined, Gateway, Notice, Payment
+from obh_django.providers.http import Response
+from obh_django.providers.obh.client import OBHProvider, as_object, json_object
+from obh_django.providers.obh.values import Conflict, Notice, Payment
+from obh_django.providers.values import Declined, Gateway
 from obh_django.text import absolute_url, field_text
 
 T = TypeVar("T")
@@ -72,17 +73,17 @@ class Hosted(OBHProvider):
         }
         return _compact(kept) if kept else b""
 
-    def create(self, key: str, body: bytes, until: float) -> Payment | Declined | Conflict:
+    def create(self, key: str, body: bytes) -> Payment | Declined | Conflict:
         for _ in range(_SENDS_AFTER_A_LOST_RACE):
-            response = self.request("POST", "/payments", until, body=body, headers={"Idempotency-Key": key})
+            response = self.request("POST", "/payments", body=body, headers={"Idempotency-Key": key})
             error = self.read_error(response)
             if error.code != "PAYMENT_CONFLICT":
                 break
-        if response.status == 409 and error.code:
+        if response.status_code == 409 and error.code:
             return _conflict(error, _CONFLICTS.get(error.code, "other_conflict"))
-        if response.status in {400, 413, 415, 422} and error.code:
+        if response.status_code in {400, 413, 415, 422} and error.code:
             return error
-        if response.status >= 500 and error.code in _NOTHING_OPENED:
+        if response.status_code >= 500 and error.code in _NOTHING_OPENED:
             raise OutcomeUnknown(
                 error.message, code=error.code, request_id=error.request_id, trouble=Trouble.DECLINED
             )
@@ -92,24 +93,24 @@ class Hosted(OBHProvider):
             raise self._unusable(response, "the payment has no http(s) checkout URL", Trouble.UNREADY)
         return payment
 
-    def read(self, reference: str, until: float) -> Payment | Conflict:
-        response = self.request("GET", f"/payments/{reference}", until)
+    def read(self, reference: str) -> Payment | Conflict:
+        response = self.request("GET", f"/payments/{reference}")
         error = self.read_error(response)
-        if response.status == 404 and error.code == "PAYMENT_NOT_FOUND":
+        if response.status_code == 404 and error.code == "PAYMENT_NOT_FOUND":
             return _conflict(error, "not_found")
-        if response.status == 409 and error.code:
+        if response.status_code == 409 and error.code:
             return _conflict(error, "other_conflict")
         payment = self._parse(response, partial(self._payment, response))
         if payment.reference != reference:
             raise self._unusable(response, "it is about another payment", Trouble.UNCLEAR)
         return payment
 
-    def ping(self, until: float) -> None:
+    def ping(self) -> None:
         # Not the gateway list: a retired API answers a read with 410, but that with a bare 404.
-        self.read("OBH-0000000000000000", until)
+        self.read("OBH-0000000000000000")
 
-    def gateways(self, until: float) -> list[Gateway]:
-        response = self.request("GET", f"/gateways?simulator={str(self.account.simulator()).lower()}", until)
+    def gateways(self) -> list[Gateway]:
+        response = self.request("GET", f"/gateways?simulator={str(self.account.simulator()).lower()}")
         return self._parse(response, _gateways)
 
     def signature_problem(self, headers: Mapping[str, str], body: bytes) -> str | None:
@@ -151,9 +152,9 @@ class Hosted(OBHProvider):
         )
 
     def _parse(self, response: Response, parse: Callable[[object], T]) -> T:
-        if response.status not in {200, 201}:
+        if response.status_code not in {200, 201}:
             raise self.no_answer(response, self.read_error(response))
-        if (data := json_object(response.body).get("data")) is None:
+        if (data := json_object(response.content).get("data")) is None:
             raise self._unusable(response, "it is not OBH's JSON", Trouble.SILENT)
         try:
             return parse(data)
@@ -163,7 +164,7 @@ class Hosted(OBHProvider):
     def _unusable(self, response: Response, problem: str, trouble: Trouble) -> OutcomeUnknown:
         return OutcomeUnknown(
             f"OBH's answer is unusable: {problem}. Try again later, under the same key.",
-            request_id=self.clean(response.headers.get("X-Request-Id")) or None,
+            request_id=self.redacted(response.headers.get("X-Request-Id")) or None,
             trouble=trouble,
         )
 
@@ -190,8 +191,8 @@ class Hosted(OBHProvider):
             trace_number=field_text(receipt.get("traceNumber")),
             reference_number=field_text(receipt.get("referenceNumber")),
             masked_card_number=field_text(receipt.get("maskedCardNumber")),
-            request_id=self.clean(response.headers.get("X-Request-Id")),
-            replayed=response.headers.get("Idempotent-Replayed") == "true",
+            request_id=self.redacted(response.headers.get("X-Request-Id")),
+            repeated=response.headers.get("Idempotent-Replayed") == "true",
         )
 
 

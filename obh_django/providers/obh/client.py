@@ -1,31 +1,47 @@
 """What every call to OBH shares: the service key, and the form of an error."""
 
+import json
 from collections.abc import Mapping
+from typing import Any
 
 import requests
 
 from obh_django.conf import Secret
 from obh_django.exceptions import OutcomeUnknown, ServiceRefused, Trouble
-from obh_django.providers import http
-from obh_django.providers.base import Provider
+from obh_django.providers.http import Response
+from obh_django.providers.provider import Provider
 from obh_django.providers.values import Declined
+
+
+def json_object(body: bytes) -> dict[str, Any]:
+    """The object in `body`, or an empty one if it holds anything else."""
+    try:
+        return as_object(json.loads(body))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def as_object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 class OBHProvider(Provider):
     name = "OBH"
 
-    def secrets(self) -> list[Secret]:
+    def secret_values(self) -> list[Secret]:
         return [Secret(self.account.text("SERVICE_KEY").rpartition(".")[2]), *self.account.webhook_secrets()]
+
+    def network_path(self) -> tuple[str, Secret | None]:
+        return self.account.base_url(), None
 
     def request(
         self,
         method: str,
         path: str,
-        until: float,
         *,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
-    ) -> http.Response:
+    ) -> Response:
         """`path` starts with a slash, and `body` is JSON."""
         request = requests.Request(
             method,
@@ -38,38 +54,38 @@ class OBHProvider(Provider):
                 **(headers or {}),
             },
         )
-        return self.send(request, until)
+        return self._exchange(request)
 
-    def read_error(self, response: http.Response) -> Declined:
+    def read_error(self, response: Response) -> Declined:
         """A proxy can answer with any status, so only an error with a `code` is OBH's own."""
-        error = http.as_object(http.json_object(response.body).get("error"))
-        code = self.clean(error.get("code"))
+        error = as_object(json_object(response.content).get("error"))
+        code = self.redacted(error.get("code"))
         details = [
-            {name: self.clean(http.as_object(item).get(name), 500) for name in ("field", "message")}
+            {name: self.redacted(as_object(item).get(name), 500) for name in ("field", "message")}
             for item in (error["details"][:10] if isinstance(error.get("details"), list) else [])
         ]
         sentences = [
-            f"OBH answered {response.status} {code or 'without an error code'}.",
-            self.clean(error.get("message"), 500),
+            f"OBH answered {response.status_code} {code or 'without an error code'}.",
+            self.redacted(error.get("message"), 500),
             *(f"{detail['field']}: {detail['message']}" for detail in details),
         ]
         return Declined(
             code=code,
             message=" ".join(filter(None, sentences)),
-            request_id=self.clean(response.headers.get("X-Request-Id")) or self.clean(error.get("requestId")),
+            request_id=self.redacted(response.headers.get("X-Request-Id"))
+            or self.redacted(error.get("requestId")),
             details=details or None,
         )
 
-    def no_answer(self, response: http.Response, error: Declined) -> OutcomeUnknown | ServiceRefused:
+    def no_answer(self, response: Response, error: Declined) -> OutcomeUnknown | ServiceRefused:
         """The exception for an error that says nothing about the request itself."""
-        remedy = self.remedy(response.status)
-        trouble = Trouble.GONE if response.status == 410 else Trouble.UNCLEAR
+        remedy = self.remedy(response.status_code)
+        trouble = Trouble.GONE if response.status_code == 410 else Trouble.UNCLEAR
         return (ServiceRefused if remedy else OutcomeUnknown)(
             f"{error.message} {remedy or 'Try again later, under the same key.'}",
             code=error.code or None,
             request_id=error.request_id or None,
             details=error.details,
-            retry_after=response.retry_after,
             trouble=trouble if error.code else Trouble.SILENT,
         )
 

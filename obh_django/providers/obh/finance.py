@@ -6,27 +6,29 @@ from datetime import UTC, datetime
 
 from django.utils import timezone
 
-from obh_django.providers import http
-from obh_django.providers.obh import OBHProvider
-from obh_django.providers.values import Declined, Snapshot
+from obh_django.providers.obh.client import OBHProvider, as_object, json_object
+from obh_django.providers.obh.values import Snapshot
+from obh_django.providers.values import Declined
 
 
 class Finance(OBHProvider):
     code = "reports"
+    gateways = ("zarinpal", "sadad", "mellat", "digipay")
+    max_order_id_length = 160
 
-    def ping(self, until: float) -> None:
-        response = self.request("GET", "/finance/ping", until)
-        answer = http.json_object(response.body)
-        if response.status != 200 or http.as_object(answer.get("data", answer)).get("ok") is not True:
+    def ping(self) -> None:
+        response = self.request("GET", "/finance/ping")
+        answer = json_object(response.content)
+        if response.status_code != 200 or as_object(answer.get("data", answer)).get("ok") is not True:
             raise self.no_answer(response, self.read_error(response))
 
-    def report(self, snapshot: Snapshot, until: float) -> Declined | None:
+    def report(self, snapshot: Snapshot) -> Declined | None:
         """OBH knows a report by its reference, so it is safe to repeat."""
-        response = self.request("POST", "/finance/events", until, body=_event(snapshot))
+        response = self.request("POST", "/finance/events", body=_event(snapshot))
         error = self.read_error(response)
-        if response.status in {200, 201} and http.json_object(response.body) and not error.code:
+        if response.status_code in {200, 201} and json_object(response.content) and not error.code:
             return None
-        if response.status in {400, 409, 413, 415, 422} and error.code:
+        if response.status_code in {400, 409, 413, 415, 422} and error.code:
             return error
         raise self.no_answer(response, error)
 
