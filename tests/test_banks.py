@@ -214,7 +214,7 @@ def test_a_no_proves_nothing_after_a_verify_that_went_unanswered(obh, bank, star
 @pytest.mark.parametrize("flaw", ["other session", "no such session", "oversized"])
 def test_a_bad_callback_is_refused_without_a_call_and_loses_nothing(obh, start, flaw):
     tab, other = obh.open_tab(start("1")).pay(), obh.open_tab(start("2")).pay()
-    method, url, fields = vars(tab.way_back).values()
+    method, url, fields, _ = vars(tab.way_back).values()
     if flaw == "other session":
         fields = other.way_back.fields
     elif flaw == "oversized":

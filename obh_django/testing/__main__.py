@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from obh_django.testing.banks import BANKS
+from obh_django.testing.banks import built_in
 from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET
 from obh_django.testing.standalone import serve_shop
 
@@ -27,7 +27,7 @@ def main() -> None:
         "--bank",
         action="append",
         default=[],
-        choices=[bank.name for bank in BANKS],
+        choices=[bank.code for bank in built_in()],
         help="also print this bank's settings; may be repeated",
     )
     options = parser.parse_args()

@@ -72,4 +72,5 @@ def _dashboard(server: StandIn) -> Response:
             }
             for token, payment in payments.items()
         ]
-    return pages.dashboard(tables)
+    names = {code: bank.display_names for code, bank in server.banks.items()}
+    return pages.dashboard(tables, names | {"obh": ("OBH", "")})

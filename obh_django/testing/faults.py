@@ -32,7 +32,7 @@ PASSING = (
 )
 
 _OBH_CALLS = ("create", "read", "gateways", "ping", "report")
-_BANK_CALLS = ("open", "inquire", "verify", "settle", "refund", "refund_lookup", "deliver")
+_BANK_CALLS = ("open", "inquire", "verify", "settle", "refund", "refund_lookup", "deliver", "eligible")
 #: The kinds of call that each value of `on` stands for.
 _ON = {kind: {kind} for kind in (*_OBH_CALLS, *_BANK_CALLS, "login")} | {
     "any": {*_OBH_CALLS, *_BANK_CALLS},

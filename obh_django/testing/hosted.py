@@ -64,8 +64,9 @@ def _bank_page(server: StandIn, request: Request, reference: str) -> Response:
         url = server.ledger.finish(reference, paid=request.form.get("action") == "pay")
         return Response(303, headers={"Location": url})
     payment = server.ledger.read(reference)
+    gateway = rules.GATEWAYS[payment["gateway"]]
     return pages.payment(
-        payment["gateway"],
+        (gateway["name"], gateway["displayName"]),
         int(payment["amount"]),
         description=payment["description"],
         reference=f"{reference} ({payment['status']})",

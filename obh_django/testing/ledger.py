@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
-from obh_django.testing.banks.base import Bank
+from obh_django.testing.banks.base import StandInBank
 from obh_django.testing.rules import GATEWAYS, Refusal
 
 SERVICE_KEY = "svc_test_standin.stand-in-service-secret"
@@ -49,7 +49,7 @@ class Ledger:
     services: dict[str, dict[str, str]] = field(
         default_factory=lambda: {SERVICE: {"SERVICE_KEY": SERVICE_KEY, "WEBHOOK_SECRET": WEBHOOK_SECRET}}
     )
-    banks: dict[str, Bank] = field(default_factory=dict)
+    banks: dict[str, StandInBank] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def add_service(self, name: str) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """The stand-ins' pages. Each is in English and Persian, and says that it is fake."""
 
+import json
 from html import escape
+from typing import Any
 
-from obh_django.testing.rules import GATEWAYS
 from obh_django.testing.web import Response
 
 _PAGE = """<!doctype html>
@@ -21,6 +22,7 @@ _PAGE = """<!doctype html>
     overflow-wrap: anywhere }}
   button {{ margin: .3rem; padding: .5rem 2rem; border: 1px solid #222; background: #fff; color: #222; font: inherit }}
   button[value=pay] {{ background: #222; color: #fff }}
+  label {{ display: block; margin: .5rem }}
   small {{ display: block; margin-top: 1rem; color: #555 }}
   section {{ margin: 2rem 0; overflow-x: auto }}
   table {{ margin: auto; background: #fff; border-collapse: collapse }}
@@ -34,6 +36,7 @@ _PERSIAN = {
     "FAKE BANK: a stand-in for testing. No real money moves.": "بانک ساختگی، فقط برای آزمایش. پولی جابه‌جا نمی‌شود.",
     "Pay": "پرداخت",
     "Cancel": "انصراف",
+    "Use another person's card": "پرداخت با کارت شخص دیگر",
     "Return to the shop": "بازگشت به فروشگاه",
     "There is no such payment.": "چنین پرداختی وجود ندارد.",
     "This page has been used, or has expired.": "این صفحه قبلاً باز شده یا مهلت آن گذشته است.",
@@ -51,28 +54,41 @@ _PERSIAN_DIGITS = str.maketrans("0123456789,", "۰۱۲۳۴۵۶۷۸۹٬")
 
 
 def payment(
-    gateway: str,
+    names: tuple[str, str],
     amount: int,
     *,
     description: str,
     reference: str,
     referer: str,
     fields: dict[str, str] | None = None,
+    choices: dict[str, tuple[str, str]] | None = None,
+    checks_owner: bool = False,
 ) -> Response:
     """The page where the customer pays or cancels. It posts `fields` and `action` to its own address."""
     rials = f"{amount:,}"
+    options = [
+        _option("radio", "choice", value, _both(*labels), checked=index == 0)
+        for index, (value, labels) in enumerate((choices or {}).items())
+    ]
+    if checks_owner:
+        options.append(_option("checkbox", "card_owner", "another", _say("Use another person's card")))
     return _page(f"""<form class="card" method="post">{_hidden(fields or {})}
-  <p>{_name(gateway)}</p>
+  <p>{_both(*names)}</p>
   <h1>{_both(f"{rials} rials", f"{rials.translate(_PERSIAN_DIGITS)} ریال")}</h1>
-  <p><bdi>{escape(description)}</bdi></p>
+  <p><bdi>{escape(description)}</bdi></p>{"".join(options)}
   <button name="action" value="pay" aria-label="Pay">{_say("Pay")}</button>
   <button name="action" value="cancel" aria-label="Cancel">{_say("Cancel")}</button>
   <small>{escape(reference)}<br>Referer: <span id="referer">{escape(referer or "none")}</span></small>
 </form>""")
 
 
-def post_back(url: str, fields: dict[str, str]) -> Response:
-    return _page(f"""<form class="card" method="post" action="{escape(url)}">{_hidden(fields)}
+def post_back(url: str, fields: dict[str, Any], *, as_json: bool = False) -> Response:
+    encoding = "text/plain" if as_json else "application/x-www-form-urlencoded"
+    if as_json:
+        # A form cannot send JSON as such. As plain text it sends `name=value`, so split the JSON at an `=`.
+        name, _, value = json.dumps(fields | {"_": "="}).rpartition("=")
+        fields = {name: value}
+    return _page(f"""<form class="card" method="post" action="{escape(url)}" enctype="{encoding}">{_hidden(fields)}
   <button>{_say("Return to the shop")}</button>
 </form>
 <script>document.forms[0].submit()</script>""")
@@ -82,11 +98,11 @@ def problem(status: int, message: str) -> Response:
     return _page(f'<p class="card">{_say(message)}</p>', status)
 
 
-def dashboard(tables: dict[str, list[dict[str, str]]]) -> Response:
+def dashboard(tables: dict[str, list[dict[str, str]]], names: dict[str, tuple[str, str]]) -> Response:
     """A table for each provider, with its newest payment first."""
     return _page(
         "".join(
-            f'<section id="{provider}"><h2>{_name(provider)}</h2>{_table(rows[::-1])}</section>'
+            f'<section id="{provider}"><h2>{_both(*names[provider])}</h2>{_table(rows[::-1])}</section>'
             for provider, rows in tables.items()
         )
     )
@@ -105,15 +121,15 @@ def _page(content: str, status: int = 200) -> Response:
     return Response(status, _PAGE.format(banner=banner, content=content).encode(errors="replace"))
 
 
-def _hidden(fields: dict[str, str]) -> str:
+def _hidden(fields: dict[str, Any]) -> str:
     return "".join(
-        f'<input type="hidden" name="{name}" value="{escape(value)}">' for name, value in fields.items()
+        f'<input type="hidden" name="{escape(name)}" value="{escape(str(value))}">'
+        for name, value in fields.items()
     )
 
 
-def _name(provider: str) -> str:
-    gateway = GATEWAYS.get(provider)
-    return _both(gateway["name"], gateway["displayName"]) if gateway else provider.upper()
+def _option(kind: str, name: str, value: str, label: str, *, checked: bool = False) -> str:
+    return f'<label><input type="{kind}" name="{name}" value="{escape(value)}"{" checked" * checked}> {label}</label>'
 
 
 def _say(english: str) -> str:
@@ -121,4 +137,4 @@ def _say(english: str) -> str:
 
 
 def _both(english: str, persian: str) -> str:
-    return f'<span>{english}</span> <span lang="fa" dir="rtl">{persian}</span>'
+    return f'<span>{escape(english, False)}</span> <span lang="fa" dir="rtl">{escape(persian)}</span>'

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,7 +10,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from obh_django.testing import control, hosted, rules
-from obh_django.testing.banks import BANKS
+from obh_django.testing.banks import StandInBank, built_in
 from obh_django.testing.faults import Faults
 from obh_django.testing.ledger import Ledger
 from obh_django.testing.web import Operation, Request, Response
@@ -30,14 +30,15 @@ class Call:
 class StandIn(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, port: int = 0) -> None:
+    def __init__(self, port: int = 0, further_banks: Iterable[type[StandInBank]] = ()) -> None:
         self.closing = threading.Event()
         self.connections: set[socket.socket] = set()
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.latency = 0.0
         self.banks = {
-            bank.name: bank(f"{self.url}/{bank.name}", clock=lambda: self.ledger.clock()) for bank in BANKS
+            bank.code: bank(f"{self.url}/{bank.code}", clock=lambda: self.ledger.clock())
+            for bank in (*built_in(), *further_banks)
         }
         self.ledger: Ledger = Ledger(bank_url=f"{self.url}/bank", banks=self.banks)
         #: The codes of the gateways that OBH offers.
@@ -94,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
 
         provider, fault = "obh", None
         if bank := self.server.banks.get(request.path[0]):
-            provider, answer = bank.name, bank.route(replace(request, path=request.path[1:]))
+            provider, answer = bank.code, bank.route(replace(request, path=request.path[1:]))
         elif request.path[0] in ("api", "bank"):
             answer = hosted.route(self.server, request)
         else:
@@ -124,12 +125,13 @@ class _Handler(BaseHTTPRequestHandler):
     def send(self, response: Response, fault: str | None) -> None:
         if fault == "html_502":
             response = Response(502, b"<html><h1>502 Bad Gateway</h1></html>")
-        elif fault == "empty_answer":
+        elif fault == "empty_answer" and response.body:
             response = replace(response, status=200, body=b"")
         status, body = response.status, response.body
         headers = {"Content-Type": "text/html; charset=utf-8", "Content-Length": str(len(body))}
         headers |= response.headers
-        lines = [f"HTTP/1.1 {status} {self.responses[status][0]}", *map(": ".join, headers.items()), "", ""]
+        reason = self.responses[status][0] if status in self.responses else "Unknown"
+        lines = [f"HTTP/1.1 {status} {reason}", *map(": ".join, headers.items()), "", ""]
         answer = "\r\n".join(lines).encode() + body
 
         if fault == "drip":

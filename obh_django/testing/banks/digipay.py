@@ -2,7 +2,6 @@
 
 import base64
 import email
-import json
 import re
 import secrets
 from collections.abc import Callable
@@ -11,20 +10,22 @@ from functools import partial
 from typing import Any
 
 from obh_django.testing import faults
-from obh_django.testing.banks.base import MINUTE, Bank, Refused, host_of, number, random_digits, text
+from obh_django.testing.banks.base import MINUTE, Refused, StandInBank, host_of, number, random_digits, text
 from obh_django.testing.banks.payment import Payment, Return
 from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
 
 _CREDIT_TYPES = (5, 13)
 _ITEM_FIELDS = {"sellerId", "supplierId", "productCode", "brand", "productType", "count", "categoryId"}
-_SPOILT_URLS = {"bad_url": "javascript:alert(1)", "null_url": None}
 
 
-class Digipay(Bank):
-    name = "digipay"
+class Digipay(StandInBank):
+    code = "digipay"
+    display_names = ("Digipay", "اقساطی دیجی‌پی")
     refusals = {"revoked_key": 401, "inactive": 403, "provider_error": 9004, "order_conflict": 9008}
     receipt_length = 23
     verify_within = 3 * MINUTE
+    refunds = "partial"
+    not_secret = ("DIGIPAY_USERNAME", "DIGIPAY_CLIENT_ID")
     login_lasts = 60 * MINUTE
     #: What becomes of refunds: 0 they are done, 1 new ones fail, 2 look-ups say to ask again.
     refund_status = 0
@@ -46,7 +47,7 @@ class Digipay(Bank):
             for name in ("USERNAME", "PASSWORD", "CLIENT_ID", "CLIENT_SECRET")
         }
 
-    def finish(self, token: str, *, paid: bool = True, type: int | None = None) -> Return:
+    def finish(self, token: str, *, paid: bool = True, type: int | None = None, **options: Any) -> Return:
         type = self.usual_type if type is None else type
         with self._lock:
             payment = self._payments[token]
@@ -54,7 +55,7 @@ class Digipay(Bank):
                 raise ValueError("Digipay offers credit only for a ticket that came with a basket.")
             if payment.callback is None:
                 payment.details["type"] = type
-            return super().finish(token, paid=paid)
+            return super().finish(token, paid=paid, **options)
 
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         fields = {"providerId": payment.order_number, "amount": str(payment.amount)}
@@ -104,8 +105,8 @@ class Digipay(Bank):
                 raise Refused(1054, "Agent or Digipay-Version")
             return json_response(200, {"result": {"status": 0, "message": "Done", "level": "INFO"}} | work())
 
-        operation = self.operation(kind, payment.token if payment else ticket, answer, _refuse)
-        return _with_url_faults(operation) if kind == "open" else operation
+        url_key = "redirectUrl" if kind == "open" else ""
+        return self.operation(kind, payment.token if payment else ticket, answer, _refuse, url_key=url_key)
 
     def _login(self, request: Request) -> Response:
         form = _multipart(request) | (request.form if self.accepts_plain_login else {})
@@ -204,18 +205,6 @@ class Digipay(Bank):
             if refund_id in (refund["providerId"], refund["trackingCode"]):
                 return {**refund, "status": 2 if self.refund_status == 2 else refund["status"]}
         raise Refused(9000)
-
-
-def _with_url_faults(opening: Operation) -> Operation:
-    """Only Digipay names its page in its answer, so only here can that address be spoilt."""
-
-    def run(fault: str | None) -> Response:
-        response = opening.run(fault)
-        if fault in _SPOILT_URLS and response.status == 200:
-            return json_response(200, json.loads(response.body) | {"redirectUrl": _SPOILT_URLS[fault]})
-        return response
-
-    return replace(opening, run=run, faults=opening.faults | set(_SPOILT_URLS))
 
 
 def _refuse(refused: Refused) -> Response:

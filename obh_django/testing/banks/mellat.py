@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from obh_django.testing.banks import soap
-from obh_django.testing.banks.base import MINUTE, Bank, Refused, host_of, number, random_digits
+from obh_django.testing.banks.base import MINUTE, Refused, StandInBank, host_of, number, random_digits
 from obh_django.testing.banks.payment import Payment, Return
 from obh_django.testing.web import NOT_FOUND, Operation, Request, Response
 
@@ -27,11 +27,15 @@ _SERVICE = soap.Service(
 _CODES = {"paid": 44, "verified": 43, "kept": 45, "returned": 48}
 
 
-class Mellat(Bank):
-    name = "mellat"
+class Mellat(StandInBank):
+    code = "mellat"
+    display_names = ("Mellat", "درگاه ملت")
     refusals = {"revoked_key": 24, "inactive": 21, "provider_error": 34, "order_conflict": 41}
     receipt_length = 12
     verify_within = 20 * MINUTE
+    usual_calls = ("open", "verify", "settle")
+    refunds = "partial"
+    not_secret = ("MELLAT_TERMINAL_ID", "MELLAT_USERNAME")
 
     def credentials(self, merchant: str) -> dict[str, str]:
         return {

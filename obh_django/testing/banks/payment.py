@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
-#: `paid` is not yet verified. `verified` is not yet settled, which only Mellat tells apart from `kept`.
+#: `paid` is not yet verified. `verified` is not yet settled, at a gateway that has that step.
 State = Literal["opened", "in_bank", "cancelled", "paid", "verified", "kept", "returned"]
 
 
@@ -13,12 +13,15 @@ class Return:
 
     method: str
     url: str
-    fields: dict[str, str]
+    fields: dict[str, Any]
+    #: Whether a POST has the fields as a JSON object, and not as a form.
+    as_json: bool = False
 
 
 class Refund(NamedTuple):
     amount: int
     at: float
+    number: str = ""
 
 
 @dataclass(kw_only=True)
@@ -29,8 +32,24 @@ class Payment:
     amount: int
     callback_url: str
     description: str = ""
+    #: Only this person's cards may pay.
+    national_id: str = ""
+    #: Rials by IBAN, written with its `IR`.
+    shares: dict[str, int] = field(default_factory=dict)
+    #: Each has `name`, `quantity` and `unit_amount`.
+    items: list[dict[str, Any]] = field(default_factory=list)
+    #: Set only if the gateway states it in an answer that the shop reads.
+    fee: int | None = None
+    #: Whether the money stays with the shop even if it is never verified.
+    keeps_unverified: bool = False
     state: State = "opened"
+    #: Which of the stand-in's `choices` the customer made.
+    choice: str = ""
+    #: Whether the payment failed because the card was another person's.
+    wrong_owner: bool = False
     receipt: str = ""
+    #: The number that the customer is shown, where that is not the receipt.
+    reference_number: str = ""
     card: str = ""
     opened_at: float
     paid_at: float | None = None
@@ -44,6 +63,10 @@ class Payment:
     @property
     def is_open(self) -> bool:
         return self.state in ("opened", "in_bank")
+
+    @property
+    def is_kept(self) -> bool:
+        return self.state == "kept" or (self.state == "paid" and self.keeps_unverified)
 
     def dump(self) -> dict[str, Any]:
         return vars(self) | {

@@ -5,7 +5,7 @@ import re
 import secrets
 from typing import Any
 
-from obh_django.testing.banks.base import MINUTE, UNKNOWN, Bank, Refused, host_of, number, text
+from obh_django.testing.banks.base import MINUTE, UNKNOWN, Refused, StandInBank, host_of, number, text
 from obh_django.testing.banks.payment import Payment, Return
 from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
 
@@ -19,11 +19,15 @@ _DESCRIPTIONS = {
 }
 
 
-class Sadad(Bank):
-    name = "sadad"
+class Sadad(StandInBank):
+    code = "sadad"
+    display_names = ("Sadad", "درگاه سداد")
     refusals = {"revoked_key": 1025, "inactive": 23, "provider_error": 1002, "order_conflict": 1011}
     receipt_length = 12
     verify_within = 15 * MINUTE
+    early_verify_spoils = True
+    names_bad_credentials = False
+    not_secret = ("SADAD_MERCHANT_ID", "SADAD_TERMINAL_ID")
     #: Published answers have their code as a string. Some clients read only a number.
     numeric_codes = False
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from obh_django.testing.banks.base import MINUTE, UNKNOWN, Bank, Refused, host_of, number, text
+from obh_django.testing.banks.base import MINUTE, UNKNOWN, Refused, StandInBank, host_of, number, text
 from obh_django.testing.banks.payment import Payment, Return
 from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
 
@@ -35,11 +35,15 @@ _ARGUMENT = re.compile(r'(\w+)\s*:\s*(?:\$(\w+)|"([^"]*)"|(\w+))')
 _SESSION_PREFIX = "7"
 
 
-class Zarinpal(Bank):
-    name = "zarinpal"
+class Zarinpal(StandInBank):
+    code = "zarinpal"
+    display_names = ("ZarinPal", "زرین‌پال")
     refusals = {"revoked_key": -10, "inactive": -11, "provider_error": -12}
     receipt_length = 11
     verify_within = 15 * MINUTE
+    can_be_asked = True
+    refunds = "partial"
+    not_secret = ("ZARINPAL_TERMINAL_ID",)
     reverse_within = 30 * MINUTE
     #: Errors come in three shapes. Each code has its usual one, unless this chooses one for all.
     error_shape: Literal["object", "list", "fields"] | None = None
