@@ -1,8 +1,10 @@
 """The stand-in keeps OBH's awkward rules, and the kit works where merchants use it."""
 
+import csv
 import json
 import subprocess
 import sys
+from datetime import datetime
 
 import pytest
 import requests
@@ -174,3 +176,71 @@ class UnittestKitTests(OBHTestMixin, TestCase):
             self.obh.walk_away(prepare())
             self.obh.pay(prepare())
         assert (heard(), thanked) == (["abandoned 1", "completed 2"], [2])
+
+
+IBAN = "IR820540102680020817909002"
+
+
+@pytest.fixture
+def bank(obh):
+    return obh.banks["mellat"]
+
+
+def opened(bank, token, **fields):
+    usual = {
+        "merchant": "default",
+        "order_number": token,
+        "amount": 5000,
+        "callback_url": "http://shop.test/",
+    }
+    return bank.open(token=token, **usual | fields)
+
+
+def test_another_persons_card_fails_only_a_payment_that_has_a_national_id(bank):
+    payments = [opened(bank, "1", national_id="0012345679"), opened(bank, "2")]
+    for payment in payments:
+        bank.finish(payment.token, card_owner="0499370899")
+    assert [(each.state, each.wrong_owner) for each in payments] == [("cancelled", True), ("paid", False)]
+
+
+def test_unverified_money_stays_only_where_the_gateway_keeps_it(bank, clock):
+    payments = [opened(bank, "1", keeps_unverified=True), opened(bank, "2", amount=7000)]
+    for payment in payments:
+        bank.finish(payment.token)
+    clock.advance(days=1)
+    assert (bank.kept(), [each.state for each in payments]) == (5000, ["paid", "returned"])
+
+
+def test_a_forged_callback_leaves_the_books_alone(bank):
+    payment = opened(bank, "1")
+    assert bank.forge("1", receipt="77").fields["SaleReferenceId"] == "77"
+    assert (payment.state, payment.receipt, bank.by_receipt("default", "77")) == ("opened", "", None)
+
+
+def test_the_dashboard_shows_shares_but_not_the_national_id(obh, bank, http):
+    opened(bank, "1", shares={IBAN: 5000}, national_id="0012345679")
+    page = http.get(obh.server.url).text
+    assert (f"{IBAN}: 5,000" in page, "<td>✓</td>" in page, "0012345679" in page) == (True, True, False)
+
+
+def test_a_banks_report_lists_one_month_of_tehrans_calendar(obh, bank, http):
+    first_of_azar = datetime.fromisoformat("2026-11-22T00:10+03:30").timestamp()
+    for token, seconds, paid in [("aban", -3600, True), ("=azar", 0, True), ("cancelled", 60, False)]:
+        bank.clock = lambda seconds=seconds: first_of_azar + seconds
+        payment = opened(bank, token)
+        bank.finish(token, paid=paid)
+        if paid:
+            bank.keep(payment)
+            bank.refund(payment, 2000, "81")
+    opened(bank, "still paying")
+
+    def download(**query):
+        response = http.get(f"{obh.server.url}/control/report/mellat.csv", params=query)
+        return list(csv.reader(response.content.decode("utf-8-sig").splitlines()))[1:]
+
+    assert [[row[0], *row[4:7], *row[10:]] for row in download(month="۱۴۰۵/۹")] == [
+        ["'=azar", "5000", "موفق", "1405/09/01", "2000", "81"],
+        ["cancelled", "5000", "ناموفق", "1405/09/01", "", ""],
+    ]
+    assert (len(download()), download(merchant="branch")) == (3, [])
+    assert "1405/09" in http.get(f"{obh.server.url}/control/report/mellat.csv?month=Azar").json()["error"]

@@ -1,4 +1,4 @@
-"""Routes that no real provider has: planning a fault, reading the ledger, and a dashboard."""
+"""Routes that no real provider has: planning a fault, reading the ledger, a bank's report, and a dashboard."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import json
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from obh_django.testing import pages
+from obh_django.testing import pages, report
 from obh_django.testing.web import NOT_FOUND, Request, Response, json_response
 
 if TYPE_CHECKING:
+    from obh_django.testing.banks import StandInBank
     from obh_django.testing.server import StandIn
 
 
@@ -19,6 +20,8 @@ def route(server: StandIn, request: Request) -> Response:
             return _plan_fault(server, request)
         case "GET", "control", "ledger":
             return json_response(200, server.ledger.dump())
+        case "GET", "control", "report", name if name.removesuffix(".csv") in server.banks:
+            return _report(server.banks[name.removesuffix(".csv")], request)
         case "GET", "":
             return _dashboard(server)
     return NOT_FOUND
@@ -43,6 +46,17 @@ def _plan_fault(server: StandIn, request: Request) -> Response:
     return json_response(200, {"data": plan})
 
 
+def _report(bank: StandInBank, request: Request) -> Response:
+    merchant = request.query.get("merchant")
+    payments = [each for each in list(bank.payments.values()) if merchant in (None, each.merchant)]
+    try:
+        body = report.as_csv(payments, request.query.get("month", ""))
+    except ValueError as error:
+        return json_response(400, {"error": str(error)})
+    download = f'attachment; filename="{bank.code}.csv"'
+    return Response(200, body, {"Content-Type": "text/csv; charset=utf-8", "Content-Disposition": download})
+
+
 def _dashboard(server: StandIn) -> Response:
     books = server.ledger.dump()
     tables = {
@@ -64,11 +78,13 @@ def _dashboard(server: StandIn) -> Response:
                 "Rials": f"{payment['amount']:,}",
                 "Status": payment["state"],
                 "Card": payment["card"],
+                "Owner checked": "✓" if payment["national_id"] else "",
+                "Shares": "\n".join(f"{iban}: {rials:,}" for iban, rials in payment["shares"].items()),
                 "Refunds": "\n".join(
                     f"{refund['amount']:,} ({datetime.fromtimestamp(refund['at'], UTC):%Y-%m-%d %H:%M} UTC)"
                     for refund in payment["refunds"]
                 ),
-                "Token": token,
+                "Token": token if len(token) <= 64 else f"{token[:63]}…",
             }
             for token, payment in payments.items()
         ]

@@ -47,6 +47,10 @@ _PERSIAN = {
     "Rials": "ریال",
     "Status": "وضعیت",
     "Card": "کارت",
+    "Owner checked": "تطبیق کد ملی",
+    "Shares": "سهم‌ها",
+    "Download the report": "دریافت گزارش",
+    "Month": "ماه",
     "Refunds": "بازپرداخت‌ها",
     "Token": "توکن",
 }
@@ -102,10 +106,18 @@ def dashboard(tables: dict[str, list[dict[str, str]]], names: dict[str, tuple[st
     """A table for each provider, with its newest payment first."""
     return _page(
         "".join(
-            f'<section id="{provider}"><h2>{_both(*names[provider])}</h2>{_table(rows[::-1])}</section>'
+            f'<section id="{provider}"><h2>{_both(*names[provider])}</h2>{_table(rows[::-1])}'
+            f"{_report_form(provider) if rows and provider != 'obh' else ''}</section>"
             for provider, rows in tables.items()
         )
     )
+
+
+def _report_form(bank: str) -> str:
+    return f"""<form action="/control/report/{bank}.csv">
+  <label>{_say("Month")} <input name="month" placeholder="1405/09" size="8"></label>
+  <button>{_say("Download the report")}</button>
+</form>"""
 
 
 def _table(rows: list[dict[str, str]]) -> str:
