@@ -1,54 +1,59 @@
 """Digipay: JSON calls behind an OAuth login. Its customers pay by card, from a wallet or on credit."""
 
-import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-import requests
 from django.utils import timezone
 
-from obh_django.conf import Secret
-from obh_django.exceptions import OutcomeUnknown, ServiceRefused, Trouble
-from obh_django.providers import http
-from obh_django.providers.base import Bank, callback_field, json_post, masked_card, result_code, stated_number
-from obh_django.providers.values import (
-    BankPage,
+from obh_django.providers import (
+    Bank,
+    Busy,
     Callback,
     Declined,
-    GoneBack,
+    Login,
     Opened,
+    Paid,
     Purchase,
     Refunded,
-    RefundOrder,
-    Taken,
+    RefundRequest,
+    Response,
+    Returned,
+    Setting,
+    ShopRefused,
+    Unclear,
 )
-from obh_django.text import absolute_url, field_text
+from obh_django.providers.helpers import any_case, callback_field, result_code, stated_number, text
 
-_NEVER_OPENS = {"1054", "9030", "9031"}
-_GONE_BACK = {"9003", "9009"}
-_FINAL = {"9000", "9005", "9007", "9010", *_NEVER_OPENS, *_GONE_BACK}
-_HEADERS = {"Agent": "WEB", "Digipay-Version": "2022-02-02"}
-_RENEW_EARLY_SECONDS = 60
-
-
-class _Login(NamedTuple):
-    token: Secret
-    renew_at: float
+_BAD_INPUT, _NOT_FOUND, _USED_ORDER_NUMBER = "1054", "9000", "9008"
+_NEVER_OPENS = {_BAD_INPUT, "9030", "9031"}
+_TOO_LATE = {"9003", "9009"}
+_FINAL = {_NOT_FOUND, "9005", "9007", "9010", *_NEVER_OPENS, *_TOO_LATE}
+_MEANINGS = {
+    _BAD_INPUT: "A field of the request is not valid.",
+    _NOT_FOUND: "It found no such payment or refund.",
+    "9003": "The payment has expired.",
+    "9004": "The payment is still in progress.",
+    "9005": "The payment cannot be made.",
+    "9006": "It could not reach the card gateway.",
+    "9007": "The payment was not completed.",
+    _USED_ORDER_NUMBER: "The order number was used before.",
+    "9009": "It is too late to verify, and the money goes back to the customer.",
+    "9010": "The verify failed.",
+    "9011": "It does not know the result of the verify yet.",
+    "9012": "The payment's state does not allow this call.",
+    "9030": "It needs the customer's mobile number.",
+    "9031": "It has no offer for this customer.",
+}
+_HEADERS = {"Accept": "application/json", "Agent": "WEB", "Digipay-Version": "2022-02-02"}
+_CARD, _CREDIT_CARD = "0", "24"
+_SERVICE = 3
 
 
 class _Reply(NamedTuple):
     code: str
-    data: dict[str, Any]
-    words: object
-
-
-class _NoLogin(OutcomeUnknown):
-    """The login went unanswered, so the call that needed it was not made."""
-
-
-#: By base and credentials. Threads only get and replace whole entries, so none waits for another's login.
-_logins: dict[tuple[object, ...], _Login] = {}
+    data: Mapping[str, Any]
+    words: str
 
 
 class Digipay(Bank):
@@ -58,35 +63,73 @@ class Digipay(Bank):
     kind = "installment"
     live_url = "https://api.mydigipay.com/digipay/api"
     test_url = "https://uat.mydigipay.info/digipay/api"
-    credentials = {
-        "DIGIPAY_USERNAME": (r"[!-~]+", "the username, in Latin letters and digits"),
-        "DIGIPAY_PASSWORD": (r"[ -~]+", "the password, in Latin letters, digits and signs"),
-        "DIGIPAY_CLIENT_ID": (r"[!-~]+", "the client id, in Latin letters and digits"),
-        "DIGIPAY_CLIENT_SECRET": (r"[ -~]+", "the client secret, in Latin letters, digits and signs"),
+    settings = {
+        "USERNAME": Setting(secret=True, pattern=r"[!-~]+", hint="the username, in Latin letters and digits"),
+        "PASSWORD": Setting(
+            secret=True, pattern=r"[ -~]+", hint="the password, in Latin letters, digits and signs"
+        ),
+        "CLIENT_ID": Setting(
+            secret=True, pattern=r"[!-~]+", hint="the client id, in Latin letters and digits"
+        ),
+        "CLIENT_SECRET": Setting(
+            secret=True, pattern=r"[ -~]+", hint="the client secret, in Latin letters, digits and signs"
+        ),
     }
-    needs_mobile = True
     verify_within = timedelta(minutes=3)
-    can_refund = True
+    needs_mobile = True
     credit_methods = {"5": "CREDIT", "13": "BNPL"}
+    assumptions = {
+        "Digipay accepts a basket whose items are services, of the brand 'shop'.": "open",
+        "A verify is safe to repeat.": "repeat",
+        "A delivery notice is safe to repeat.": None,
+        "Unverified money goes back after no less than 3 minutes.": None,
+        "A customer who comes back with no fields has cancelled.": None,
+        "A payment's page opens only once.": None,
+        "A payment by credit card (type 24) may have to be refunded as one by card (type 0).": None,
+        "A refund whose answer was lost, and that Digipay cannot find (code 9000), was never made.": None,
+    }
 
-    def secrets(self) -> list[Secret]:
-        return [*super().secrets(), *(login.token for login in _logins.copy().values())]
+    def ping(self) -> None:
+        self.log_in()
 
-    def ping(self, until: float) -> None:
-        self._token(until, renew=True)
+    def log_in(self) -> Login:
+        form = {
+            "username": self.config["USERNAME"],
+            "password": self.config["PASSWORD"],
+            "grant_type": "password",
+        }
+        response = self.post(
+            "/oauth/token",
+            auth=(self.config["CLIENT_ID"], self.config["CLIENT_SECRET"]),
+            files={name: (None, value) for name, value in form.items()},
+        )
+        answer = {} if response.status_code == 401 else any_case(response.json())
+        if token := text(answer.get("access_token")):
+            return Login(token=token, seconds=stated_number(answer.get("expires_in")) or 0)
+        if response.status_code == 401 or (response.status_code in {400, 403} and answer):
+            raise ShopRefused(
+                f"Check {', '.join(map(self.config.label, self.settings))}.", response.status_code
+            )
+        code, _, words = _read_reply(response)
+        raise Busy(code, words)
 
-    def open(self, purchase: Purchase, until: float) -> Opened | Declined:
-        reply = self._call("/tickets/business?type=11", self._ticket(purchase), until)
-        ticket = field_text(reply.data.get("ticket"), 191)
-        url = absolute_url(field_text(reply.data.get("redirectUrl"), 4096))
-        if reply.code == "0" and ticket and url:
-            return Opened(code=reply.code, token=ticket, page=BankPage(url=url))
-        if reply.code in _NEVER_OPENS:
-            return self.declined(reply.code, reply.words)
-        raise self.unclear(reply.code, Trouble.DECLINED)
+    def open(self, purchase: Purchase) -> Opened | Declined:
+        fields = {
+            "amount": purchase.amount,
+            "cellNumber": purchase.mobile,
+            "providerId": str(purchase.order_number),
+            "callbackUrl": purchase.callback_url,
+            # Credit is offered only for a basket.
+            "basketDetailsDto": {"basketId": str(purchase.order_number), "items": self._basket(purchase)},
+        }
+        code, data, words = self._call("/tickets/business?type=11", fields)
+        if code == "0":
+            return Opened(code=code, token=data.get("ticket", ""), url=data.get("redirectUrl", ""))
+        if code in _NEVER_OPENS:
+            return Declined(code=code, message=words)
+        raise (Unclear if code == _USED_ORDER_NUMBER else Busy)(code, words)
 
-    @classmethod
-    def read_callback(cls, fields: Mapping[str, str], purchase: Purchase) -> Callback:
+    def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
         if not fields:
             return Callback(paid=False, cancelled=True)
         result = callback_field(fields, "result", r"[0-9A-Za-z_ -]{1,64}").upper()
@@ -98,146 +141,125 @@ class Digipay(Bank):
         return Callback(
             paid=True,
             code=result,
-            reference_number=callback_field(fields, "trackingCode", r"[0-9]{1,64}"),
+            receipt=callback_field(fields, "trackingCode", r"[0-9]{1,64}"),
             method=callback_field(fields, "type", "0|5|11|13|24"),
         )
 
-    def take(self, purchase: Purchase, until: float) -> Taken | GoneBack | Declined:
-        fields = {"trackingCode": purchase.reference_number, "providerId": str(purchase.order_number)}
-        reply = self._call(f"/purchases/verify?type={purchase.method}", fields, until)
-        if reply.code == "0":
-            order_number = stated_number(reply.data.get("providerId"))
-            return Taken(
-                code=reply.code,
-                receipt=purchase.reference_number,
-                amount=stated_number(reply.data.get("amount")),
-                order_number=None if order_number is None else str(order_number),
-                reference_number=purchase.reference_number,
-                trace_number=field_text(reply.data.get("rrn")),
-                masked_card_number=masked_card(reply.data.get("maskedPan")),
-                # The tracking code came through the browser, and a repeated verify succeeds too.
-                may_be_anothers=order_number is None,
+    def verify(self, purchase: Purchase) -> Paid | Returned | Declined:
+        fields = {"trackingCode": purchase.receipt, "providerId": str(purchase.order_number)}
+        code, data, words = self._call(f"/purchases/verify?type={purchase.method}", fields)
+        if code == "0":
+            return Paid(
+                code=code,
+                message="Done.",
+                # A repeated verify looks like a first one, so only the order number ties it to this session.
+                repeated=stated_number(data.get("providerId")) is None,
+                receipt=purchase.receipt,
+                amount=data.get("amount"),
+                order_number=data.get("providerId"),
+                reference_number=purchase.receipt,
+                trace_number=data.get("rrn", ""),
+                card=data.get("maskedPan", ""),
             )
-        if reply.code in _GONE_BACK:
-            return GoneBack(code=reply.code, message="Digipay says that it is too late to verify.")
-        if reply.code in _FINAL:
-            return self.declined(reply.code, reply.words)
-        raise self.unclear(reply.code)
+        if code in _TOO_LATE:  # A repeated success answers 0, so no earlier verify has taken the money.
+            return Returned(code=code, message=words)
+        if code in _FINAL:
+            return Declined(code=code, message=words)
+        raise Unclear(code, words)
 
-    def confirm_delivery(self, purchase: Purchase, until: float) -> Declined | None:
+    def confirm_delivery(self, purchase: Purchase) -> Declined | None:
         fields = {
             "deliveryDate": int(timezone.now().timestamp() * 1000),
             "invoiceNumber": str(purchase.order_number),
-            "trackingCode": purchase.reference_number,
-            "products": [purchase.order_id],
+            "trackingCode": purchase.receipt,
+            "products": [item["productCode"] for item in self._basket(purchase)],
         }
-        reply = self._call(f"/purchases/deliver?type={purchase.method}", fields, until)
-        if reply.code in _FINAL:
-            return self.declined(reply.code, reply.words)
-        if reply.code != "0":
-            raise self.unclear(reply.code)
+        code, _, words = self._call(f"/purchases/deliver?type={purchase.method}", fields)
+        if code in _FINAL:
+            return Declined(code=code, message=words)
+        if code != "0":
+            raise Unclear(code, words)
         return None
 
-    def refund(self, refund: RefundOrder, until: float) -> Refunded | Declined:
+    def refund(self, refund: RefundRequest) -> Refunded | Declined:
         fields = {
             "providerId": str(refund.order_number),
             "amount": refund.amount,
-            "saleTrackingCode": refund.purchase.reference_number,
+            "saleTrackingCode": refund.purchase.receipt,
         }
         try:
-            reply = self._call(f"/refunds?type={refund.purchase.method}", fields, until)
-        except (_NoLogin, ServiceRefused) as problem:
-            return Declined(code=problem.code or "", message=f"{problem} No refund was made.")
-        if reply.code == "0":
-            reference = field_text(reply.data.get("trackingCode"))
-            return Refunded(code=reply.code, reference=reference, is_final=False)
-        if reply.code in _FINAL:
-            return self.declined(reply.code, reply.words)
-        raise self.unclear(reply.code)
+            code, data, words = self._refund_call("/refunds", refund.purchase, fields)
+        except ShopRefused as refusal:
+            return Declined(code=text(refusal.code), message=text(refusal.message))
+        if code == "0":
+            reference = data.get("trackingCode", "")
+            return Refunded(
+                code=code, message="The refund is registered.", reference=reference, is_final=False
+            )
+        if code in _FINAL:
+            return Declined(code=code, message=words)
+        raise Unclear(code, words)
 
-    def can_look_up(self, refund: RefundOrder) -> bool:
-        return True
-
-    def look_up_refund(self, refund: RefundOrder, until: float) -> Refunded | Declined:
-        reply = self._call(f"/refunds/{refund.order_number}?type={refund.purchase.method}", {}, until)
-        status = result_code(reply.data.get("status")) if reply.code == "0" else ""
-        if status in {"0", "2"}:
-            reference = refund.reference or field_text(reply.data.get("trackingCode"))
-            return Refunded(code=status, reference=reference, is_final=status == "0")
+    def look_up_refund(self, refund: RefundRequest) -> Refunded | Declined:
+        code, data, words = self._refund_call(f"/refunds/{refund.order_number}", refund.purchase)
+        status = result_code(data.get("status")) if code == "0" else ""
+        reference = refund.reference or data.get("trackingCode", "")
+        if status == "0":
+            return Refunded(code=status, message="The refund is made.", reference=reference)
+        if status == "2":
+            return Refunded(
+                code=status, message="The refund is registered.", reference=reference, is_final=False
+            )
         if status == "1":
-            return self.declined(status, "The refund failed.")
+            return Declined(code=status, message="The refund failed.")
         # "Not found" proves nothing about a refund that Digipay has already registered.
-        if reply.code == "9000" and not refund.reference:
-            return self.declined(reply.code, reply.words)
-        raise self.unclear(reply.code)
+        if code == _NOT_FOUND and not refund.reference:
+            return Declined(code=code, message=words)
+        raise Unclear(code, words)
 
-    def _ticket(self, purchase: Purchase) -> dict[str, object]:
-        # Credit is offered only for a basket. The order goes as one item, a service.
-        item = {
-            "sellerId": self.credential("DIGIPAY_USERNAME"),
-            "supplierId": self.credential("DIGIPAY_USERNAME"),
-            "productCode": purchase.order_id,
-            "brand": "shop",
-            "productType": 3,
-            "count": 1,
-            "categoryId": "service",
-        }
-        return {
-            "amount": purchase.amount,
-            "cellNumber": purchase.mobile,
-            "providerId": str(purchase.order_number),
-            "callbackUrl": purchase.callback_url,
-            "basketDetailsDto": {"basketId": str(purchase.order_number), "items": [item]},
-        }
+    def _basket(self, purchase: Purchase) -> list[dict[str, object]]:
+        """An item without an id is named after the order, and numbered from the second on."""
+        return [
+            {
+                "sellerId": self.config["USERNAME"],
+                "supplierId": self.config["USERNAME"],
+                "productCode": item.get("id") or purchase.order_id + (f"-{number}" if number > 1 else ""),
+                "brand": "shop",
+                "productType": _SERVICE,
+                "count": item["quantity"],
+                "categoryId": item.get("category") or "service",
+            }
+            for number, item in enumerate(purchase.items, start=1)
+        ]
 
-    def _call(self, path: str, fields: Mapping[str, object], until: float) -> _Reply:
-        for renew in (False, True):
-            token = self._token(until, renew=renew)
-            response = self.send(json_post(self.base_url() + path, fields, token, _HEADERS), until)
-            if response.status != 401:
-                break
-        answer = http.json_object(response.body)
-        if response.status == 401 or (response.status == 403 and "error" in answer):
-            remedy = "Ask Digipay whether this account is active, and may make this call."
-            raise self.refusal(str(response.status), remedy)
-        result = http.as_object(answer.get("result"))
-        if "status" not in result:
-            raise self.unreadable(response)
-        return _Reply(result_code(result["status"]), answer, result.get("message"))
+    def _refund_call(
+        self, path: str, purchase: Purchase, fields: Mapping[str, object] | None = None
+    ) -> _Reply:
+        """A payment by credit card may be refunded only as a card's. Both tries have one id, which works once."""
+        reply = self._call(f"{path}?type={purchase.method}", fields)
+        if purchase.method == _CREDIT_CARD and reply.code in {_NOT_FOUND, _BAD_INPUT}:
+            return self._call(f"{path}?type={_CARD}", fields)
+        return reply
 
-    def _token(self, until: float, *, renew: bool) -> Secret:
-        key = (self.base_url(), *map(self.credential, self.credentials))
-        login = _logins.get(key)
-        if renew or login is None or login.renew_at <= timezone.now().timestamp():
-            try:
-                login = _logins[key] = self._log_in(until)
-            except OutcomeUnknown as problem:
-                raise _NoLogin(
-                    str(problem), code=problem.code, retry_after=problem.retry_after, trouble=problem.trouble
-                ) from None
-        return login.token
+    def _call(self, path: str, fields: Mapping[str, object] | None) -> _Reply:
+        """Without `fields` it is a look-up, which is a POST in one guide and a GET in another."""
 
-    def _log_in(self, until: float) -> _Login:
-        username, password, client_id, client_secret = map(self.credential, self.credentials)
-        request = requests.Request(
-            "POST",
-            f"{self.base_url()}/oauth/token",
-            auth=(client_id.value, client_secret.value),
-            files={
-                "username": (None, username.value),
-                "password": (None, password.value),
-                "grant_type": (None, "password"),
-            },
-        )
-        response = self.send(request, until)
-        answer = http.json_object(response.body)
-        token = Secret(field_text(answer.pop("access_token", None), 16_000))
-        if re.fullmatch(r"[!-~]+", token.value):
-            lifetime = stated_number(answer.get("expires_in")) or 0
-            return _Login(token, timezone.now().timestamp() + lifetime - _RENEW_EARLY_SECONDS)
-        if response.status == 401 or (response.status in {400, 403} and answer):
-            names = ", ".join(map(self.account.label, self.credentials))
-            raise self.refusal(str(response.status), f"Check {names}.")
-        if code := result_code(http.as_object(answer.get("result")).get("status")):
-            raise self.unclear(code)
-        raise self.unreadable(response)
+        def send(token: str) -> Response:
+            headers = {**_HEADERS, "Authorization": f"Bearer {token}"}
+            response = self.post(path, json=fields or {}, headers=headers)
+            return self.get(path, headers=headers) if not fields and response.status_code == 405 else response
+
+        response = self.with_login(send)
+        status = response.status_code
+        if status == 401 or (status == 403 and "error" in any_case(response.json())):
+            raise ShopRefused("Ask Digipay whether this account is active, and may make this call.", status)
+        return _read_reply(response)
+
+
+def _read_reply(response: Response) -> _Reply:
+    answer = any_case(response.json())
+    result = any_case(answer.get("result"))
+    if "status" not in result:
+        raise response.unreadable()
+    code = result_code(result["status"])
+    return _Reply(code, answer, f"{_MEANINGS.get(code, '')} {text(result.get('message'))}".strip())

@@ -3,29 +3,46 @@
 import re
 from collections.abc import Mapping
 from datetime import timedelta
-from xml.etree import ElementTree
+from importlib.util import find_spec
 
-import requests
-
-from obh_django.exceptions import OutcomeUnknown, Trouble
-from obh_django.providers.base import Bank, callback_field, masked_card, result_code, tehran_now
-from obh_django.providers.values import (
-    BankPage,
+from obh_django.providers import (
+    Bank,
+    Busy,
     Callback,
     Declined,
-    GoneBack,
     Opened,
+    Paid,
     Purchase,
     Refunded,
-    RefundOrder,
-    Taken,
+    RefundRequest,
+    Returned,
+    Setting,
+    ShopRefused,
+    Unclear,
+    soap,
 )
-from obh_django.text import field_text
+from obh_django.providers.helpers import callback_field, result_code, tehran_now
 
-_SOAP = "{http://schemas.xmlsoap.org/soap/envelope/}"
-_BANK = "{http://interfaces.core.sw.bps.com/}"
-_NOT_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_NAMESPACE = "http://interfaces.core.sw.bps.com/"
+#: The guide gives every shop this same key.
+_NATIONAL_ID_KEY = bytes.fromhex("2C7D202B960A96AA")
 _CANCELLED, _VERIFIED, _SETTLED, _REVERSED = "17", "43", "45", "48"
+#: A used order number, or a field that a visitor may have typed.
+_ABOUT_THIS_REQUEST = {"32", "41"}
+_MEANINGS = {
+    "0": "Done.",
+    "25": "The amount is not valid.",
+    "32": "A field of the request is not in the right form.",
+    "34": "It had an error of its own.",
+    "35": "The date is not valid. Check this server's clock.",
+    "41": "The order number was used before.",
+    "42": "It knows no such payment.",
+    _VERIFIED: "It was verified before.",
+    "44": "The payment is not verified.",
+    _SETTLED: "It was verified and settled before.",
+    _REVERSED: "The payment was reversed.",
+    "415": "The session is over.",
+}
 _REFUND_REFUSALS = {
     "12": "The shop's account holds too little.",
     "19": "It is more than is left of the payment.",
@@ -40,72 +57,31 @@ class Mellat(Bank):
     name = "Mellat"
     persian_name = "به‌پرداخت ملت"
     live_url = "https://bpm.shaparak.ir/pgwchannel"
-    credentials = {
-        "MELLAT_TERMINAL_ID": (r"[0-9]{1,18}", "the terminal's number, in digits"),
-        "MELLAT_USERNAME": (r"[!-~]+", "the terminal's username, in Latin letters and digits"),
-        "MELLAT_PASSWORD": (r"[ -~]+", "the terminal's password, in Latin letters and digits"),
+    settings = {
+        "TERMINAL_ID": Setting(secret=True, pattern=r"[0-9]{1,18}", hint="the terminal's number, in digits"),
+        "USERNAME": Setting(
+            secret=True, pattern=r"[!-~]+", hint="the terminal's username, in Latin letters and digits"
+        ),
+        "PASSWORD": Setting(
+            secret=True, pattern=r"[ -~]+", hint="the terminal's password, in Latin letters and digits"
+        ),
     }
     verify_within = timedelta(minutes=20)
-    can_refund = True
+    checks_national_id = True
+    assumptions = {
+        "A payment that is verified but not settled may be kept or returned.": None,
+        "Code 42 to a verify means that the receipt is not this payment's.": None,
+        "Code 23 is about the terminal, and not about one payment.": None,
+        "A payment's page opens only once.": None,
+        "The page shows a customer's saved cards when the browser's form has MobileNo.": None,
+        "The opening call takes a national id in the cipher that the guide gives for the browser's form.": None,
+        "A request for 0 rials checks the credentials before the amount.": None,
+    }
 
-    def ping(self, until: float) -> None:
-        self._request_payment(self.empty_purchase(), until)
+    def ping(self) -> None:
+        self.open(self.sample_purchase())
 
-    def open(self, purchase: Purchase, until: float) -> Opened | Declined:
-        code, ref_id = self._request_payment(purchase, until)
-        if code == "0" and re.fullmatch(r"[!-~]{1,191}", ref_id):
-            page = BankPage(url=f"{self.base_url()}/startpay.mellat", fields={"RefId": ref_id})
-            return Opened(code=code, token=ref_id, page=page)
-        if code == "25":
-            return self.declined(code, "The amount is not valid.")
-        raise self.unclear(code, Trouble.DECLINED)
-
-    @classmethod
-    def read_callback(cls, fields: Mapping[str, str], purchase: Purchase) -> Callback:
-        callback_field(fields, "RefId", re.escape(purchase.token))
-        callback_field(fields, "SaleOrderId", f"0*{purchase.order_number}")
-        code = result_code(callback_field(fields, "ResCode", r"-?[0-9]{1,5}"))
-        if code != "0":
-            return Callback(paid=False, cancelled=code == _CANCELLED, code=code)
-        return Callback(
-            paid=True,
-            code=code,
-            # The bank reads a number, so leading zeros must not make a used receipt look new.
-            reference_number=callback_field(fields, "SaleReferenceId", r"0*[1-9][0-9]{0,17}").lstrip("0"),
-            masked_card_number=masked_card(fields.get("cardholderpan")),
-        )
-
-    def take(self, purchase: Purchase, until: float) -> Taken | GoneBack | Declined:
-        sale = {"orderId": purchase.order_number, **_sale(purchase)}
-        verified, _ = self._call("bpVerifyRequest", sale, until)
-        if verified == "42":
-            return self.declined(verified, "It knows no such payment.")
-        if remedy := self._remedy(verified):
-            raise self.refusal(verified, remedy)
-        # From here on the bank may keep the money, so no refusal of the settle is a "no".
-        code = self._call("bpSettleRequest", sale, until)[0] if verified in {"0", _VERIFIED} else verified
-        if code == _REVERSED:
-            return GoneBack(code=code, message="Mellat says that the payment was reversed.")
-        if code not in {"0", _SETTLED}:
-            raise self.unclear(code)
-        return Taken(
-            code=verified,
-            replayed=verified != "0",
-            may_be_anothers=verified != "0",
-            receipt=purchase.reference_number.lstrip("0"),
-            reference_number=purchase.reference_number,
-        )
-
-    def refund(self, refund: RefundOrder, until: float) -> Refunded | Declined:
-        fields = {"orderId": refund.order_number, **_sale(refund.purchase), "refundAmount": refund.amount}
-        code, tracking = self._call("bpRefundRequest", fields, until)
-        if code == "0":
-            return Refunded(code=code, reference=field_text(tracking))
-        if reason := _REFUND_REFUSALS.get(code) or self._remedy(code):
-            return Declined(code=code, message=f"Mellat answered {code}. {reason}")
-        raise self.unclear(code)
-
-    def _request_payment(self, purchase: Purchase, until: float) -> tuple[str, str]:
+    def open(self, purchase: Purchase) -> Opened | Declined:
         now = tehran_now()
         fields = {
             "orderId": purchase.order_number,
@@ -117,62 +93,100 @@ class Mellat(Bank):
             "callBackUrl": purchase.callback_url,
             "payerId": 0,
         }
+        form = {}
         if purchase.mobile:
-            fields["mobileNo"] = "98" + purchase.mobile.removeprefix("0")
-        code, ref_id = self._call("bpPayRequest", fields, until)
+            fields["mobileNo"] = form["MobileNo"] = "98" + purchase.mobile.removeprefix("0")
+        if purchase.national_id:
+            if find_spec("cryptography") is None:  # Only shops that send a national id have to install it.
+                return Declined(
+                    message="Mellat needs cryptography for a national id. Install obh-django[crypto]."
+                )
+            fields["enc"] = _encrypted(purchase.national_id)
+        code, ref_id = self._call("bpPayRequest", fields)
+        if code == "0":
+            url = f"{self.base_url}/startpay.mellat"
+            return Opened(code=code, token=ref_id, url=url, form={"RefId": ref_id, **form})
         if remedy := self._remedy(code):
-            raise self.refusal(code, remedy)
-        return code, ref_id
+            raise ShopRefused(remedy, code)
+        if code == "25":
+            return Declined(code=code, message=_MEANINGS[code])
+        raise (Unclear if code in _ABOUT_THIS_REQUEST else Busy)(code, _MEANINGS.get(code))
+
+    def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
+        callback_field(fields, "RefId", re.escape(purchase.token))
+        callback_field(fields, "SaleOrderId", f"0*{purchase.order_number}")
+        code = result_code(callback_field(fields, "ResCode", r"-?[0-9]{1,5}"))
+        if code != "0":
+            return Callback(paid=False, cancelled=code == _CANCELLED, code=code)
+        return Callback(
+            paid=True,
+            code=code,
+            # The bank reads a number, so leading zeros must not make a used receipt look new.
+            receipt=callback_field(fields, "SaleReferenceId", r"0*[1-9][0-9]{0,17}").lstrip("0"),
+            card=fields.get("cardholderpan", ""),
+        )
+
+    def verify(self, purchase: Purchase) -> Paid | Returned | Declined:
+        sale = {"orderId": purchase.order_number, **_sale(purchase)}
+        verified, _ = self._call("bpVerifyRequest", sale)
+        if verified == "42":
+            return Declined(code=verified, message=_MEANINGS[verified])
+        if remedy := self._remedy(verified):
+            raise ShopRefused(remedy, verified)
+        # From here on the bank may keep the money, so no refusal of the settle is a "no".
+        code = self._call("bpSettleRequest", sale)[0] if verified in {"0", _VERIFIED} else verified
+        if code == _REVERSED:
+            return Returned(code=code, message=_MEANINGS[code])
+        if code not in {"0", _SETTLED}:
+            raise Unclear(code, self._remedy(code) or _MEANINGS.get(code))
+        return Paid(
+            code=verified,
+            message=_MEANINGS[verified],
+            repeated=verified != "0",
+            receipt=purchase.receipt,
+            reference_number=purchase.receipt,
+        )
+
+    def refund(self, refund: RefundRequest) -> Refunded | Declined:
+        fields = {"orderId": refund.order_number, **_sale(refund.purchase), "refundAmount": refund.amount}
+        code, tracking = self._call("bpRefundRequest", fields)
+        if code == "0":
+            return Refunded(code=code, message="The refund is accepted.", reference=tracking)
+        if reason := _REFUND_REFUSALS.get(code) or self._remedy(code):
+            return Declined(code=code, message=reason)
+        raise Unclear(code, _MEANINGS.get(code))
 
     def _remedy(self, code: str) -> str | None:
-        label = self.account.label
+        label = self.config.label
         return {
-            "21": f"Check {label('MELLAT_TERMINAL_ID')}, and that the terminal is active.",
-            "24": f"Check {label('MELLAT_USERNAME')} and {label('MELLAT_PASSWORD')}.",
+            "21": f"Check {label('TERMINAL_ID')}, and that the terminal is active.",
+            "23": f"It reports a security error. Check {label('USERNAME')} and {label('PASSWORD')}, "
+            "and ask Behpardakht whether it has blocked the terminal.",
+            "24": f"Check {label('USERNAME')} and {label('PASSWORD')}.",
             "62": f"Register the domain of {label('RETURN_URL')} with Behpardakht.",
             "421": f"Register this server's IP address with Behpardakht, or set {label('BANK_PROXY')}.",
         }.get(code)
 
-    def _call(self, operation: str, fields: Mapping[str, object], until: float) -> tuple[str, str]:
-        """The answer's code, and what follows its comma."""
-        request = requests.Request(
-            "POST",
-            f"{self.base_url()}/services/pgw",
-            headers={"Content-Type": "text/xml; charset=utf-8", "SOAPAction": '""'},
-            data=self._envelope(operation, fields),
-        )
-        response = self.send(request, until)
-        body = _soap_body(response.body)
-        if (fault := body.find("{*}Fault")) is not None:
-            words = self.clean(fault.findtext("{*}faultstring"), 300)
-            raise OutcomeUnknown(f"Mellat answered with a SOAP fault. {words}".strip())
-        result = body.findtext(f"{{*}}{operation}Response/{{*}}return")
-        if result is None:
-            raise self.unreadable(response)
-        code, _, rest = result.partition(",")
-        return result_code(code.strip()), rest.strip()
-
-    def _envelope(self, operation: str, fields: Mapping[str, object]) -> bytes:
-        terminal, username, password = map(self.credential, self.credentials)
-        login = {"terminalId": terminal.value, "userName": username.value, "userPassword": password.value}
-        envelope = ElementTree.Element(f"{_SOAP}Envelope")
-        call = ElementTree.SubElement(ElementTree.SubElement(envelope, f"{_SOAP}Body"), _BANK + operation)
-        for name, value in {**login, **fields}.items():  # The bank reads them in order.
-            ElementTree.SubElement(call, name).text = _NOT_XML.sub(" ", str(value))
-        return ElementTree.tostring(envelope, encoding="unicode").encode()
+    def _call(self, operation: str, fields: Mapping[str, object]) -> tuple[str, str]:
+        """The answer's code, and what follows its comma. The bank reads `fields` in order."""
+        login = {
+            "terminalId": self.config["TERMINAL_ID"],
+            "userName": self.config["USERNAME"],
+            "userPassword": self.config["PASSWORD"],
+        }
+        answer = soap.call(self, "/services/pgw", _NAMESPACE, operation, {**login, **fields})
+        code, _, rest = answer.get("return", "").partition(",")
+        return result_code(code), rest.strip()
 
 
 def _sale(purchase: Purchase) -> dict[str, object]:
-    return {"saleOrderId": purchase.order_number, "saleReferenceId": purchase.reference_number}
+    return {"saleOrderId": purchase.order_number, "saleReferenceId": purchase.receipt}
 
 
-def _soap_body(document: bytes) -> ElementTree.Element:
-    """The Body element, or an empty one if `document` is anything but plain SOAP."""
-    text, nothing = document.decode(errors="replace"), ElementTree.Element("Body")
-    # Entities need a DTD, and only an encoding with NULs could hide one from this search.
-    if "<!DOCTYPE" in text or "\0" in text:
-        return nothing
-    try:
-        return next(ElementTree.fromstring(text).iterfind(f"{_SOAP}Body"), nothing)
-    except ElementTree.ParseError:
-        return nothing
+def _encrypted(national_id: str) -> str:
+    """The ten digits read as five bytes, padded to one block of DES, which is 3DES with one key."""
+    from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
+    from cryptography.hazmat.primitives.ciphers import Cipher, modes
+
+    encryptor = Cipher(TripleDES(_NATIONAL_ID_KEY * 3), modes.ECB()).encryptor()
+    return encryptor.update(bytes.fromhex(f"{national_id}030303")).hex().upper()
