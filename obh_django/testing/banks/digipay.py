@@ -9,11 +9,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from obh_django.testing import faults
-from obh_django.testing.banks.base import MINUTE, Refused, StandInBank, host_of, number, random_digits, text
-from obh_django.testing.banks.payment import Payment, Return
-from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
+from obh_django.testing import (
+    NOT_FOUND,
+    Operation,
+    Payment,
+    Refused,
+    Request,
+    Response,
+    Return,
+    StandInBank,
+    faults,
+    json_response,
+)
+from obh_django.testing.banks.base import MINUTE, host_of, number, random_digits, text
 
+_WAYS_TO_PAY = {
+    0: ("Card", "کارت بانکی"),
+    11: ("Wallet", "کیف پول"),
+    5: ("Credit", "اعتبار اقساطی"),
+    13: ("Pay later", "اعتبار ماهانه"),
+    24: ("Credit card", "کارت اعتباری"),
+}
 _CREDIT_TYPES = (5, 13)
 _ITEM_FIELDS = {"sellerId", "supplierId", "productCode", "brand", "productType", "count", "categoryId"}
 
@@ -26,12 +42,17 @@ class Digipay(StandInBank):
     verify_within = 3 * MINUTE
     refunds = "partial"
     not_secret = ("DIGIPAY_USERNAME", "DIGIPAY_CLIENT_ID")
+
     login_lasts = 60 * MINUTE
     #: What becomes of refunds: 0 they are done, 1 new ones fail, 2 look-ups say to ask again.
     refund_status = 0
+    #: Refunds are looked up by POST in one guide, and by GET in a newer one. The other method gets 405.
+    look_up_method = "POST"
+    #: The type with which a payment by credit card (24) is refunded. One source says that it is a card's.
+    credit_card_refund_type = 0
     #: Whether a customer who cancels comes back by a GET with no fields.
     bare_cancel = False
-    #: How a customer pays, unless `finish` is told: 0 card, 5 credit, 11 wallet, 13 pay later, 24 credit card.
+    #: The type of payment that the page offers first.
     usual_type = 0
     #: The guide's login is multipart. Some clients send a plain form.
     accepts_plain_login = False
@@ -48,14 +69,22 @@ class Digipay(StandInBank):
         }
 
     def finish(self, token: str, *, paid: bool = True, type: int | None = None, **options: Any) -> Return:
-        type = self.usual_type if type is None else type
-        with self._lock:
-            payment = self._payments[token]
-            if type in _CREDIT_TYPES and not payment.details["has_basket"]:
-                raise ValueError("Digipay offers credit only for a ticket that came with a basket.")
-            if payment.callback is None:
-                payment.details["type"] = type
-            return super().finish(token, paid=paid, **options)
+        """`type` is the choice, as Digipay's number for it."""
+        if type is not None:
+            options["choice"] = str(type)
+        return super().finish(token, paid=paid, **options)
+
+    def choices(self, payment: Payment) -> dict[str, tuple[str, str]]:
+        """Credit is offered only for a ticket that came with a basket."""
+        return {
+            str(type): _WAYS_TO_PAY[type]
+            for type in (self.usual_type, *_WAYS_TO_PAY)
+            if payment.details["has_basket"] or type not in _CREDIT_TYPES
+        }
+
+    def charge(self, payment: Payment) -> None:
+        super().charge(payment)
+        payment.details["type"] = int(payment.choice or self.usual_type)
 
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         fields = {"providerId": payment.order_number, "amount": str(payment.amount)}
@@ -86,12 +115,14 @@ class Digipay(StandInBank):
             case "POST", "purchases", "deliver":
                 kind, work = "deliver", lambda: self._deliver(self._purchase(payment, request), fields)
             case "POST", "refunds":
-                kind, work = "refund", lambda: self._refund(self._purchase(payment, request), fields)
-            case "POST", "refunds", refund_id:
+                kind, work = "refund", lambda: self._refund(self._refundable(payment, request), fields)
+            case method, "refunds", refund_id:
+                if method != self.look_up_method:
+                    return Response(405, b"<html><h1>405 Method Not Allowed</h1></html>")
                 payment = self.by_order(merchant, refund_id)
                 kind, work = (
                     "refund_lookup",
-                    lambda: self._look_up(self._purchase(payment, request), refund_id),
+                    lambda: self._look_up(self._refundable(payment, request), refund_id),
                 )
             case _, "web-pay", token:
                 return self.visit(request, token)
@@ -145,12 +176,21 @@ class Digipay(StandInBank):
             order_number=_provider_id(fields),
             amount=number(fields["amount"]),
             callback_url=fields["callbackUrl"],
-            details={"has_basket": basket is not None, "type": 0, "delivered": False, "refunds": []},
+            details={"has_basket": basket is not None, "type": 0, "delivered": False, "refunds": []}
+            # A basket has no names or prices, so it cannot fill `items`.
+            | {"basket": basket["items"] if basket else []},
         )
         return {"ticket": ticket, "redirectUrl": f"{self.url}/web-pay/{ticket}"}
 
     def _purchase(self, payment: Payment | None, request: Request) -> Payment:
         if not payment or request.query.get("type") != str(payment.details["type"]):
+            raise Refused(9000)
+        return payment
+
+    def _refundable(self, payment: Payment | None, request: Request) -> Payment:
+        if not payment or payment.details["type"] != 24:
+            return self._purchase(payment, request)
+        if request.query.get("type") != str(self.credit_card_refund_type):
             raise Refused(9000)
         return payment
 
@@ -181,7 +221,7 @@ class Digipay(StandInBank):
         )
         if payment.state != "kept":
             raise Refused(9007)
-        payment.details["delivered"] = True
+        payment.details |= {"delivered": True, "delivered_products": products}
         return {}
 
     def _refund(self, payment: Payment, fields: dict[str, Any]) -> dict[str, Any]:
@@ -197,7 +237,7 @@ class Digipay(StandInBank):
         failed = self.refund_status == 1
         payment.details["refunds"] = [*payment.details["refunds"], ids | {"status": int(failed)}]
         if not failed:
-            self.refund(payment, amount)
+            self.refund(payment, amount, ids["trackingCode"])
         return {"trackingCode": ids["trackingCode"]}
 
     def _look_up(self, payment: Payment, refund_id: str) -> dict[str, Any]:

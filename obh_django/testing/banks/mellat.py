@@ -5,10 +5,9 @@ import secrets
 from collections.abc import Callable
 from functools import partial
 
+from obh_django.testing import NOT_FOUND, Operation, Payment, Refused, Request, Response, Return, StandInBank
 from obh_django.testing.banks import soap
-from obh_django.testing.banks.base import MINUTE, Refused, StandInBank, host_of, number, random_digits
-from obh_django.testing.banks.payment import Payment, Return
-from obh_django.testing.web import NOT_FOUND, Operation, Request, Response
+from obh_django.testing.banks.base import MINUTE, host_of, number, random_digits
 
 _LOGIN = {"terminalId": "long", "userName": "string", "userPassword": "string", "orderId": "long"}
 _SALE = _LOGIN | {"saleOrderId": "long", "saleReferenceId": "long"}
@@ -17,7 +16,8 @@ _SERVICE = soap.Service(
     operations={
         "bpPayRequest": _LOGIN
         | {"amount": "long", "localDate": "string", "localTime": "string", "additionalData": "string"}
-        | {"callBackUrl": "string", "payerId": "long", "mobileNo": "string"},
+        | {"callBackUrl": "string", "payerId": "long", "mobileNo": "string"}
+        | dict.fromkeys(("encPan", "panHiddenMode", "cartItem", "enc"), "string"),
         "bpVerifyRequest": _SALE,
         "bpSettleRequest": _SALE,
         "bpRefundRequest": _SALE | {"refundAmount": "long"},
@@ -35,6 +35,7 @@ class Mellat(StandInBank):
     verify_within = 20 * MINUTE
     usual_calls = ("open", "verify", "settle")
     refunds = "partial"
+    checks_owner = True
     not_secret = ("MELLAT_TERMINAL_ID", "MELLAT_USERNAME")
 
     def credentials(self, merchant: str) -> dict[str, str]:
@@ -56,6 +57,8 @@ class Mellat(StandInBank):
                     return fault.response()
             case "POST", "startpay.mellat":
                 token = request.form.get("RefId", "")
+                if (payment := self.by_token(token)) and "MobileNo" in request.form:
+                    payment.details["saved_cards_of"] = request.form["MobileNo"]
                 return self.visit(request, token, {"RefId": token})
         return NOT_FOUND
 
@@ -109,6 +112,7 @@ class Mellat(StandInBank):
             amount=int(fields["amount"]),
             callback_url=fields["callBackUrl"],
             description=fields["additionalData"],
+            national_id=fields["enc"] and _national_id(fields["enc"]),
         )
         return f"0,{token}"
 
@@ -137,11 +141,25 @@ class Mellat(StandInBank):
             if not is_valid:
                 raise Refused(code)
         self.use_order_number(sale, fields["orderId"])
-        self.refund(sale, amount)
-        return f"0,{random_digits(12)}"
+        self.refund(sale, amount, tracking := random_digits(12))
+        return f"0,{tracking}"
 
     def _sale(self, merchant: str, fields: dict[str, str]) -> Payment:
         sale = self.by_receipt(merchant, fields["saleReferenceId"])
         if not sale or sale.order_number != fields["saleOrderId"]:
             raise Refused(42)
         return sale
+
+
+def _national_id(encrypted: str) -> str:
+    """One block of DES under the guide's key. In hex, it holds the ten digits and their padding."""
+    # Only a shop that sends a national id has this package.
+    from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
+    from cryptography.hazmat.primitives.ciphers import Cipher, modes
+
+    if not re.fullmatch("[0-9A-Fa-f]{16}", encrypted):
+        raise Refused(32)
+    decryptor = Cipher(TripleDES(bytes.fromhex("2C7D202B960A96AA" * 3)), modes.ECB()).decryptor()
+    if not (found := re.fullmatch("([0-9]{10})030303", decryptor.update(bytes.fromhex(encrypted)).hex())):
+        raise Refused(32)
+    return found[1]

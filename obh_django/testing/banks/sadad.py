@@ -5,9 +5,18 @@ import re
 import secrets
 from typing import Any
 
-from obh_django.testing.banks.base import MINUTE, UNKNOWN, Refused, StandInBank, host_of, number, text
-from obh_django.testing.banks.payment import Payment, Return
-from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
+from obh_django.testing import (
+    NOT_FOUND,
+    Operation,
+    Payment,
+    Refused,
+    Request,
+    Response,
+    Return,
+    StandInBank,
+    json_response,
+)
+from obh_django.testing.banks.base import MINUTE, host_of, number, text
 
 _DESCRIPTIONS = {
     0: "عملیات موفق",
@@ -26,8 +35,10 @@ class Sadad(StandInBank):
     receipt_length = 12
     verify_within = 15 * MINUTE
     early_verify_spoils = True
-    names_bad_credentials = False
+    checks_owner = True
+    splits = True
     not_secret = ("SADAD_MERCHANT_ID", "SADAD_TERMINAL_ID")
+
     #: Published answers have their code as a string. Some clients read only a number.
     numeric_codes = False
 
@@ -41,16 +52,14 @@ class Sadad(StandInBank):
     def route(self, request: Request) -> Operation | Response:
         fields = request.json
         match request.method, *request.path:
+            case "POST", "api", *_ if request.headers.get("User-Agent", "").startswith("python-urllib3"):
+                return Response(500, b"<html><h1>Runtime Error</h1></html>")
             case "POST", "api", "v0", "Request", "PaymentRequest":
                 token = secrets.token_hex(24).upper()
-                return self.operation(
-                    "open", token, lambda: self._request(token, fields), lambda no: self._answer(no.code)
-                )
+                return self.operation("open", token, lambda: self._request(token, fields), self._refuse)
             case "POST", "api", "v0", "Advice", "Verify":
                 token = text(fields.get("Token"))
-                return self.operation(
-                    "verify", token, lambda: self._verify(token, fields), self._refuse_verify
-                )
+                return self.operation("verify", token, lambda: self._verify(token, fields), self._refuse)
             case _, "Purchase":
                 return self.visit(request, request.query.get("Token") or request.query.get("token", ""))
         return NOT_FOUND
@@ -66,13 +75,17 @@ class Sadad(StandInBank):
         merchant = self.merchant_with(SADAD_MERCHANT_ID=fields.get("MerchantId"), SADAD_TERMINAL_ID=terminal)
         if not merchant:
             raise Refused(3)
+        owner = text(fields.get("NationalCode")) if fields.get("PanAuthenticationType") == 1 else None
+        shares = _shares(fields.get("MultiplexingData"))
         for code, is_valid in {
             1101: amount,
             1026: order,
             1025: fields.get("SignData") == self._sign(merchant, f"{terminal};{order};{amount}"),
             1018: text(fields.get("LocalDateTime")),
             1023: host_of(fields.get("ReturnUrl")),
-            1072: re.fullmatch("[A-Za-z0-9]*", str(fields.get("AdditionalData") or "")),
+            1072: re.fullmatch("[A-Za-z0-9]*", str(fields.get("AdditionalData") or ""))
+            and (owner is None or re.fullmatch("[0-9]{10}", owner)),
+            1104: shares is None or sum(shares.values()) == amount,
             1011: not self.by_order(merchant, str(order)),
         }.items():
             if not is_valid:
@@ -83,13 +96,17 @@ class Sadad(StandInBank):
             order_number=str(order),
             amount=amount,
             callback_url=fields["ReturnUrl"],
+            national_id=owner or "",
+            shares=shares or {},
         )
         return self._answer(0, Token=token)
 
     def _verify(self, token: str, fields: dict[str, Any]) -> Response:
         payment = self.by_token(token)
-        if not payment or fields.get("SignData") != self._sign(payment.merchant, token):
+        if not payment:
             raise Refused(-1)
+        if fields.get("SignData") != self._sign(payment.merchant, token):
+            raise Refused(1025)
         if payment.is_open:  # Nobody knows whether this spoils the token, so assume the worst.
             payment.state = "cancelled"
         if payment.state != "paid":
@@ -114,11 +131,24 @@ class Sadad(StandInBank):
         encryptor = Cipher(TripleDES(key), modes.ECB()).encryptor()
         return base64.b64encode(encryptor.update(data + bytes([padding]) * padding)).decode()
 
-    def _refuse_verify(self, refused: Refused) -> Response:
-        """Verify has no codes about the terminal: a wrong key looks like an unknown payment."""
-        return self._answer(UNKNOWN if refused.code == UNKNOWN else -1)
+    def _refuse(self, refused: Refused) -> Response:
+        return self._answer(refused.code)
 
     def _answer(self, code: int, **fields: str) -> Response:
         description = _DESCRIPTIONS.get(code, "درخواست پذیرفته نشد")
         res_code = code if self.numeric_codes else str(code)
         return json_response(200, {"ResCode": res_code, "Description": description, **fields})
+
+
+def _shares(multiplexing: Any) -> dict[str, int] | None:
+    """None for a payment that is not split. Rows that cannot be read are left out, and so do not add up."""
+    match multiplexing:
+        case None:
+            return None
+        case {"Type": "Amount", "MultiplexingRows": [*rows]}:
+            return {
+                row["IbanNumber"]: number(row.get("Value"))
+                for row in rows
+                if isinstance(row, dict) and re.fullmatch("IR[0-9]{24}", text(row.get("IbanNumber")))
+            }
+    return {}

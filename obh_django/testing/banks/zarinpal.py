@@ -7,15 +7,27 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from obh_django.testing.banks.base import MINUTE, UNKNOWN, Refused, StandInBank, host_of, number, text
-from obh_django.testing.banks.payment import Payment, Return
-from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
+from obh_django.testing import (
+    NOT_FOUND,
+    Operation,
+    Payment,
+    Refused,
+    Request,
+    Response,
+    Return,
+    StandInBank,
+    json_response,
+)
+from obh_django.testing.banks.base import MINUTE, UNKNOWN, host_of, number, text
 
 _MESSAGES = {
     -9: "The input is not valid.",
     -10: "The merchant id or the IP address is not valid.",
     -11: "The terminal is not active.",
     -12: "Too many attempts. Try again later.",
+    -32: "The wages are more than the amount.",
+    -36: "A wage is under 10,000 rials.",
+    -37: "The IBAN of a wage is not valid.",
     -41: "The amount is too large.",
     -50: "The amount is not the one that was paid.",
     -51: "The session is not an active, paid one.",
@@ -33,6 +45,7 @@ _FIELD = re.compile(r"\{\s*(?:(\w+)\s*:\s*)?(Session|AddRefund)\s*\(([^)]*)\)\s*
 _ARGUMENT = re.compile(r'(\w+)\s*:\s*(?:\$(\w+)|"([^"]*)"|(\w+))')
 #: A session's id is this and its receipt, so that one does not pass for the other.
 _SESSION_PREFIX = "7"
+_NO_REFUND = dict.fromkeys(("refund_amount", "refund_time", "refund_status"))
 
 
 class Zarinpal(StandInBank):
@@ -43,8 +56,15 @@ class Zarinpal(StandInBank):
     verify_within = 15 * MINUTE
     can_be_asked = True
     refunds = "partial"
+    refund_within: int = 60 * 24 * 60 * MINUTE
+    splits = True
     not_secret = ("ZARINPAL_TERMINAL_ID",)
+
     reverse_within = 30 * MINUTE
+    #: The refund service queues each refund. This is what has become of it when it is next asked.
+    refund_status: Literal["SUCCESS", "PENDING", "FAILED"] = "SUCCESS"
+    #: Who pays Zarinpal's fee.
+    fee_type: Literal["Merchant", "Payer"] = "Merchant"
     #: Errors come in three shapes. Each code has its usual one, unless this chooses one for all.
     error_shape: Literal["object", "list", "fields"] | None = None
 
@@ -98,35 +118,46 @@ class Zarinpal(StandInBank):
         return Return("GET", payment.callback_url, fields)
 
     def _request(self, merchant: str, token: str, fields: dict[str, Any]) -> dict[str, Any]:
-        metadata = fields.get("metadata") or {}
+        metadata, wages = fields.get("metadata") or {}, fields.get("wages") or []
         if not isinstance(metadata, dict):
             raise Refused(-9, "metadata")
-        currency = fields.get("currency", "IRR")
+        currency, order_id = fields.get("currency", "IRR"), metadata.get("order_id", "")
         amount = number(fields.get("amount")) * (10 if currency == "IRT" else 1)
         for name, is_valid in {
             "currency": currency in ("IRR", "IRT"),
             "amount": amount >= 10_000,
             "description": 1 <= len(text(fields.get("description"))) <= 500,
             "callback_url": host_of(fields.get("callback_url")),
-            "metadata.order_id": isinstance(metadata.get("order_id", ""), str),
+            "metadata.order_id": isinstance(order_id, str) and len(order_id) <= 40,
             "metadata.mobile": isinstance(metadata.get("mobile", ""), str),
             "metadata.auto_verify": isinstance(metadata.get("auto_verify", True), bool),
+            "wages": isinstance(wages, list)
+            and all(isinstance(each, dict) and text(each.get("description")) for each in wages),
         }.items():
             if not is_valid:
                 raise Refused(-9, name)
-        if amount > 1_000_000_000:
-            raise Refused(-41)
-        self.open(
+        shares = {text(each.get("iban")): number(each.get("amount")) for each in wages}
+        for code, is_valid in {
+            -41: amount <= 2_000_000_000,
+            -37: all(re.fullmatch("IR[0-9]{24}", iban) for iban in shares),
+            -36: all(rials >= 10_000 for rials in shares.values()),
+            -32: sum(shares.values()) <= amount,
+        }.items():
+            if not is_valid:
+                raise Refused(code)
+        payment = self.open(
             token=token,
             merchant=merchant,
-            order_number=metadata.get("order_id", ""),
+            order_number=order_id,
             amount=amount,
             callback_url=fields["callback_url"],
             description=fields["description"],
+            shares=shares,
+            fee=_fee(amount) if self.fee_type == "Merchant" else 0,
             # Left out, the merchant's panel decides. This one has the setting that surprises.
             details={"auto_verify": metadata.get("auto_verify", True), "asked": number(fields["amount"])},
         )
-        return {"authority": token, "fee_type": "Merchant", "fee": 0}
+        return {"authority": token, **self._fee_of(payment)}
 
     def _inquiry(self, merchant: str, token: str, fields: dict[str, Any]) -> dict[str, Any]:
         return {"status": _status(self._session(merchant, token))}
@@ -143,7 +174,10 @@ class Zarinpal(StandInBank):
             {"code": 101, "message": "Verified"} if "verified" in payment.details else {"message": "Paid"}
         )
         payment.details["verified"] = True
-        return outcome | {"ref_id": int(payment.receipt), "card_pan": payment.card, "fee": 0}
+        return outcome | {"ref_id": int(payment.receipt), "card_pan": payment.card, **self._fee_of(payment)}
+
+    def _fee_of(self, payment: Payment) -> dict[str, Any]:
+        return {"fee_type": self.fee_type, "fee": _fee(payment.amount)}
 
     def _reverse(self, merchant: str, token: str, fields: dict[str, Any]) -> dict[str, Any]:
         payment = self._session(merchant, token)
@@ -151,7 +185,7 @@ class Zarinpal(StandInBank):
             raise Refused(-61)
         if self.clock() > payment.paid_at + self.reverse_within:
             raise Refused(-63)
-        if payment.refunded:
+        if _has_refund(payment):
             raise Refused(-60)
         if payment.state == "kept":
             self.refund(payment, payment.amount)
@@ -172,7 +206,8 @@ class Zarinpal(StandInBank):
         if code == UNKNOWN:
             return json_response(200, {"data": {"code": code, "message": "On hold"}, "errors": []})
         status = 401 if code in (-10, -11, -51, -53) else 422
-        error = {"code": code, "message": _MESSAGES[code], "validations": []}
+        validations = [{refused.about: "This field is not valid."}] if refused.about else []
+        error = {"code": code, "message": _MESSAGES[code], "validations": validations}
         match self.error_shape or {-9: "fields", -11: "list", -12: "list"}.get(code):
             case "fields":
                 errors = {refused.about or "authority": [_MESSAGES[code], str(code)]}
@@ -218,26 +253,43 @@ class Zarinpal(StandInBank):
         if str(arguments.get("terminal_id")) != self.merchants[merchant]["ZARINPAL_TERMINAL_ID"]:
             raise Refused(-9, "The terminal is not yours.")
         if arguments.get("reference_id") or arguments.get("id"):
+            if named:
+                self._pay_out(named)
             return [self._describe(named)] if named else []
         paid = (each for each in self.payments.values() if each.merchant == merchant and each.receipt)
         return [self._describe(payment) for payment in paid]
 
     def _add_refund(self, payment: Payment | None, arguments: dict[str, Any]) -> dict[str, Any]:
         amount = number(arguments.get("amount"))
-        if not payment or payment.state != "kept":
+        if not payment or payment.state != "kept" or payment.paid_at is None:
             raise Refused(-9, "There is no such verified session.")
-        if not 20_000 <= amount <= payment.amount - payment.refunded:
-            raise Refused(-9, "The amount is under 20,000 rials, or more than is left.")
+        if _has_refund(payment) or self.clock() > payment.paid_at + self.refund_within:
+            raise Refused(-9, "A session can have one refund, within two months.")
+        if not 20_000 <= amount <= payment.amount:
+            raise Refused(-9, "The amount is under 20,000 rials, or more than was paid.")
         if arguments.get("method") not in ("PAYA", "CARD", None) or arguments.get("reason") not in (
             *_REASONS,
             None,
         ):
             raise Refused(-9, "The method or the reason is not valid.")
-        self.refund(payment, amount)
-        return self._describe(payment)
+        now = datetime.fromtimestamp(self.clock(), UTC).isoformat()
+        payment.details["timeline"] = {
+            "refund_amount": amount,
+            "refund_time": now,
+            "refund_status": "PENDING",
+        }
+        queued = self._describe(payment)
+        self._pay_out(payment)
+        return queued
+
+    def _pay_out(self, payment: Payment) -> None:
+        timeline = payment.details.get("timeline", _NO_REFUND)
+        if timeline["refund_status"] == "PENDING":
+            payment.details["timeline"] = timeline | {"refund_status": self.refund_status}
+            if self.refund_status == "SUCCESS":
+                self.refund(payment, timeline["refund_amount"])
 
     def _describe(self, payment: Payment) -> dict[str, Any]:
-        last = payment.refunds[-1] if payment.refunds else None
         return {
             "id": _SESSION_PREFIX + payment.receipt,
             "terminal_id": self.merchants[payment.merchant]["ZARINPAL_TERMINAL_ID"],
@@ -246,12 +298,17 @@ class Zarinpal(StandInBank):
             "amount": payment.amount,
             "description": payment.description,
             "created_at": datetime.fromtimestamp(payment.opened_at, UTC).isoformat(),
-            "timeline": {
-                "refund_amount": last and last.amount,
-                "refund_time": last and datetime.fromtimestamp(last.at, UTC).isoformat(),
-                "refund_status": last and "PENDING",
-            },
+            "timeline": payment.details.get("timeline", _NO_REFUND),
         }
+
+
+def _fee(amount: int) -> int:
+    """An invented tariff: one percent, up to a ceiling."""
+    return min(amount // 100, 120_000)
+
+
+def _has_refund(payment: Payment) -> bool:
+    return bool(payment.refunded) or payment.details.get("timeline", _NO_REFUND)["refund_status"] == "PENDING"
 
 
 def _status(payment: Payment) -> str:
