@@ -2,19 +2,23 @@
 
 import json
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import requests
 
+from obh_django.testing.banks import StandInBank
 from obh_django.testing.ledger import SERVICE
 from obh_django.testing.server import StandIn
 
 
-def serve_shop(shop_url: str, port: int, *, state: Path | None = None) -> StandIn:
+def serve_shop(
+    shop_url: str, port: int, *, state: Path | None = None, further_banks: Iterable[type[StandInBank]] = ()
+) -> StandIn:
     """`shop_url` is where obh_django.urls is included. `state` is a file that keeps payments between runs."""
-    server, shop_url = StandIn(port), shop_url.rstrip("/")
+    server, shop_url = StandIn(port, further_banks), shop_url.rstrip("/")
     server.ledger.return_urls = [f"{shop_url}/return/"]
     server.ledger.deliver = partial(_post_webhook, f"{shop_url}/webhook/")
     if state:
