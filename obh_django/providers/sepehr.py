@@ -1,0 +1,169 @@
+"""Sepehr, Bank Saderat's gateway: JSON calls with no secret. Its word for a verify is "advice"."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.utils.translation import gettext
+
+from obh_django.providers import (
+    Bank,
+    Busy,
+    Callback,
+    Declined,
+    Opened,
+    Paid,
+    Purchase,
+    Refunded,
+    RefundRequest,
+    Returned,
+    Setting,
+    ShopRefused,
+    Unclear,
+)
+from obh_django.providers.helpers import any_case, callback_field, result_code, stated_number, text
+
+#: Sepehr allows 30 minutes from the verify, and starts counting a little before we do.
+_REVERSE_WITHIN = timedelta(minutes=25)
+#: The codes of a verify and a reversal. Opening gives the same numbers other meanings.
+_WORDS = {
+    "-1": "It knows no such receipt at this terminal.",
+    "-2": "The money has gone back to the customer.",
+    "-3": "It asks to be tried again.",
+    "-4": "That is not possible for this payment.",
+    "-6": "Reversal is switched off for this terminal. Ask Sepehr to switch it on.",
+    "-7": "The receipt is another order's.",
+}
+
+
+class Sepehr(Bank):
+    code = "sepehr"
+    name = "Sepehr"
+    persian_name = "سپهر (بانک صادرات)"
+    live_url = "https://sepehr.shaparak.ir"
+    settings = {"TERMINAL_ID": Setting(pattern="[0-9]{8}", hint="the terminal's number, of 8 digits")}
+    verify_within = timedelta(minutes=30)
+    min_amount = 1_000
+    assumptions = {
+        "Sepehr is reached on the usual HTTPS port, under /Rest, and not on the ports of older guides.": "open",
+        "The callback's receipt has at most 191 characters.": "callback",
+        "AdviceWithInvoicId accepts the order's own receipt.": "verify",
+        "AdviceWithInvoicId refuses another order's receipt, even one that is verified already.": None,
+        "A verify that comes too late answers -2, and a payment that is verified never does.": None,
+        "A verify's -4 decides nothing.": None,
+        "A payment's page opens only once.": None,
+    }
+
+    def ping(self) -> None:
+        self.open(self.sample_purchase(10_000))
+
+    def open(self, purchase: Purchase) -> Opened:
+        terminal, label = self.config["TERMINAL_ID"], self.config.label
+        answer = self._call(
+            "GetToken",
+            TerminalID=terminal,
+            Amount=purchase.amount,
+            InvoiceID=str(purchase.order_number),
+            callbackURL=purchase.callback_url,
+            **({"CellNumber": purchase.mobile} if purchase.mobile else {}),
+        )
+        code, token = result_code(answer["Status"]), answer.get("AccessToken", "")
+        if code == "0":
+            form = {"token": token, "TerminalID": terminal}  # A token may be too long for a URL.
+            return Opened(
+                code=code, message="It is open.", token=token, url=f"{self.base_url}/Pay", form=form
+            )
+        if code in ("-2", "-5"):
+            raise ShopRefused(self._remedy(), code)
+        if code == "-4":
+            raise ShopRefused(f"Register the domain of {label('RETURN_URL')} with Sepehr.", code)
+        raise Busy(code, "It did not open the payment, and gave no reason.")
+
+    def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
+        code = result_code(callback_field(fields, "respcode", "-?[0-9]{1,9}"))
+        if code != "0":  # No other field can be relied on then.
+            return Callback(paid=False, cancelled=code == "-1", code=code)
+        for name, ours in {"invoiceid": purchase.order_number, "amount": purchase.amount}.items():
+            if stated_number(fields[name]) != ours:
+                raise KeyError(name)
+        return Callback(
+            paid=True,
+            code=code,
+            receipt=callback_field(fields, "digitalreceipt", ".+"),
+            reference_number=fields.get("rrn", ""),
+            card=fields.get("cardnumber", ""),
+            data={"trace": text(fields.get("tracenumber"))[:64]},
+        )
+
+    def verify(self, purchase: Purchase) -> Paid | Returned | Declined:
+        code, amount = self._advise(purchase)
+        if code in ("Ok", "Duplicate"):
+            return Paid(
+                code=code,
+                message="It was verified before." if code == "Duplicate" else "It is verified.",
+                receipt=purchase.receipt,
+                repeated=code == "Duplicate",
+                amount=amount,
+                order_number=purchase.order_number,  # Another order's receipt would have been refused.
+                trace_number=purchase.data.get("trace", ""),
+            )
+        if code == "-2":
+            return Returned(code=code, message=_WORDS[code])
+        if code in ("-1", "-7"):
+            return Declined(code=code, message=_WORDS[code])
+        if code == "-5":
+            raise ShopRefused(self._remedy(), code)
+        if code == "-3":
+            raise Busy(code, _WORDS[code])
+        raise Unclear(code, _WORDS.get(code))
+
+    def why_not_refund(self, refund: RefundRequest) -> str | None:
+        if refund.is_whole and refund.created_at - refund.paid_at < _REVERSE_WITHIN:
+            return None
+        return gettext(
+            "Sepehr can only reverse a whole payment, within 25 minutes. "
+            "Return the money another way, and record it with mark_refunded."
+        )
+
+    def refund(self, refund: RefundRequest) -> Refunded | Declined:
+        code, _amount = self._by_receipt("Rollback", refund.purchase)
+        if code in ("Ok", "Duplicate", "-2"):
+            return Refunded(code=code, message="The payment is reversed.")
+        if code == "-5":
+            return Declined(code=code, message=self._remedy())
+        if code in ("-1", "-4", "-6"):
+            return Declined(code=code, message=_WORDS[code])
+        raise Unclear(code, _WORDS.get(code))
+
+    def look_up_refund(self, refund: RefundRequest) -> Refunded:
+        """A second verify takes nothing, and can show a reversal. No answer proves that there was none."""
+        code, _amount = self._advise(refund.purchase)
+        if code != "-2":
+            raise Unclear(code, "It does not say that the payment was reversed.")
+        return Refunded(code=code, message="The payment is reversed.")
+
+    def _remedy(self) -> str:
+        label = self.config.label
+        return (
+            f"Check {label('TERMINAL_ID')}. "
+            f"Register this server's IP address with Sepehr, or set {label('BANK_PROXY')}."
+        )
+
+    def _advise(self, purchase: Purchase) -> tuple[str, int | None]:
+        # Plain `Advice` would accept any receipt of the terminal.
+        return self._by_receipt("AdviceWithInvoicId", purchase, InvoiceID=str(purchase.order_number))
+
+    def _by_receipt(self, name: str, purchase: Purchase, **fields: str) -> tuple[str, int | None]:
+        """Return "Ok" or "Duplicate" with the amount, or else the refusal's code. `ReturnId` holds either."""
+        answer = self._call(name, digitalreceipt=purchase.receipt, Tid=self.config["TERMINAL_ID"], **fields)
+        status, value = text(answer["Status"]).capitalize(), answer.get("ReturnId")
+        if status in ("Ok", "Duplicate"):
+            return status, stated_number(value)
+        return result_code(value) if status == "Nok" else "", None
+
+    def _call(self, name: str, **fields: object) -> Mapping[str, Any]:
+        response = self.post(f"/Rest/V1/PeymentApi/{name}", json=fields)
+        answer = any_case(response.json())
+        if "Status" not in answer:
+            raise response.unreadable()
+        return answer
