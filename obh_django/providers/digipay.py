@@ -79,7 +79,7 @@ class Digipay(Bank):
     needs_mobile = True
     credit_methods = {"5": "CREDIT", "13": "BNPL"}
     assumptions = {
-        "Digipay accepts a basket whose items are services, of the brand 'shop'.": "open",
+        "Digipay gives credit for a basket whose items are services, of the brand 'shop'.": None,
         "A verify is safe to repeat.": "repeat",
         "A delivery notice is safe to repeat.": None,
         "Unverified money goes back after no less than 3 minutes.": None,

@@ -69,13 +69,13 @@ class Mellat(Bank):
     verify_within = timedelta(minutes=20)
     checks_national_id = True
     assumptions = {
-        "A payment that is verified but not settled may be kept or returned.": None,
+        "A payment that is verified but not settled may go back, so it is paid only once it is settled.": None,
         "Code 42 to a verify means that the receipt is not this payment's.": None,
         "Code 23 is about the terminal, and not about one payment.": None,
         "A payment's page opens only once.": None,
         "The page shows a customer's saved cards when the browser's form has MobileNo.": None,
         "The opening call takes a national id in the cipher that the guide gives for the browser's form.": None,
-        "A request for 0 rials checks the credentials before the amount.": None,
+        "obh_check asks for a payment of 0 rials, and Mellat checks the credentials before the amount.": None,
     }
 
     def ping(self) -> None:

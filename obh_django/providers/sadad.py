@@ -66,11 +66,11 @@ class Sadad(Bank):
     assumptions = {
         "Sadad reads the time as month/day/year hour:minute:second, in Tehran.": "open",
         "Sadad accepts an empty User-Agent.": "open",
-        "A verify may spoil a payment that the customer is still making.": None,
+        "A verify may spoil a payment that is still being made, so none is sent without a callback.": None,
         "A verify may get the codes that refuse a terminal. Any other unlisted answer decides nothing.": None,
         "A payment's page opens only once.": None,
         "A payment can have ten shares, and a national id beside them.": None,
-        "A request for 0 rials checks the credentials before the amount.": None,
+        "obh_check asks for a payment of 0 rials, and Sadad checks the credentials before the amount.": None,
     }
 
     def ping(self) -> None:

@@ -124,8 +124,9 @@ class Zarinpal(Bank):
         "The largest payment is 2,000,000,000 rials, though the list of errors says half that.": None,
         "A payment can have ten shares, and they can add up to its whole amount.": None,
         "A payment can have one refund through the refund service, within two months.": None,
+        "An error from the refund service may follow a payout, so only a look-up can fail that refund.": None,
         "The refund service shows a refund within five minutes, as PENDING, SUCCESS or FAILED.": None,
-        "An inquiry about a payment that does not exist checks the merchant id first.": None,
+        "obh_check asks about a payment that does not exist, and Zarinpal checks the merchant id first.": None,
     }
 
     def check_settings(self) -> None:
