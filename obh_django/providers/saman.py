@@ -43,7 +43,9 @@ class Saman(Bank):
     name = "Saman"
     persian_name = "سامان"
     live_url = "https://sep.shaparak.ir"
-    settings = {"TERMINAL_ID": Setting(pattern="[0-9]{1,18}", hint="the terminal's number, in digits")}
+    settings = {
+        "TERMINAL_ID": Setting(secret=True, pattern="[0-9]{1,18}", hint="the terminal's number, in digits")
+    }
     verify_within = timedelta(minutes=30)
     max_shares = 9
     # A short Diffie-Hellman key would end the handshake. Browsers reach this host without those ciphers too.

@@ -41,7 +41,9 @@ class Sepehr(Bank):
     name = "Sepehr"
     persian_name = "سپهر (بانک صادرات)"
     live_url = "https://sepehr.shaparak.ir"
-    settings = {"TERMINAL_ID": Setting(pattern="[0-9]{8}", hint="the terminal's number, of 8 digits")}
+    settings = {
+        "TERMINAL_ID": Setting(secret=True, pattern="[0-9]{8}", hint="the terminal's number, of 8 digits")
+    }
     verify_within = timedelta(minutes=30)
     min_amount = 1_000
     assumptions = {

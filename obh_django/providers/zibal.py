@@ -61,7 +61,7 @@ class Zibal(Bank):
             hint="the access token from the panel, without 'Bearer'",
         ),
         "ACCOUNT_ID": Setting(
-            required=False, pattern="[!-~]+", hint="the id of the account that pays refunds"
+            secret=True, required=False, pattern="[!-~]+", hint="the id of the account that pays refunds"
         ),
         "LAZY": Setting(default=True),
     }

@@ -30,7 +30,6 @@ class Saman(StandInBank):
     refunds = "whole"
     refund_within = 50 * MINUTE
     splits = True
-    not_secret = ("SAMAN_TERMINAL_ID",)
     #: True plays guide 4.1, whose callback has only the token and the receipt, in the query string.
     short_callback = False
 

@@ -28,6 +28,7 @@ class Sepehr(StandInBank):
     refunds = "whole"
     #: Counted from the advice, which is Sepehr's word for a verify.
     refund_within = 30 * MINUTE
+    #: The customer's browser takes it to the bank.
     not_secret = ("SEPEHR_TERMINAL_ID",)
     #: A real one may have 3,000 characters.
     token_length = 256

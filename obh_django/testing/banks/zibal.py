@@ -28,7 +28,6 @@ class Zibal(StandInBank):
     refunds = "partial"
     checks_owner = True
     splits = True
-    not_secret = ("ZIBAL_ACCOUNT_ID",)
     modes = {"usual": Mode(settings={"ZIBAL_LAZY": "false"}, quirks={"can_be_asked": True})}
     #: Nothing says whether the inquiry knows a lazy payment, so by default it does not.
     knows_lazy_payments = False
