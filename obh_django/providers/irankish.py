@@ -1,0 +1,344 @@
+"""Iran Kish. Its verify may accept another payment's numbers, so they are always taken from an inquiry."""
+
+import base64
+import hashlib
+import re
+import secrets
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext as _
+
+from obh_django.providers import (
+    Bank,
+    Busy,
+    Callback,
+    Declined,
+    Expired,
+    Inquiry,
+    Opened,
+    Paid,
+    Purchase,
+    Refunded,
+    RefundRequest,
+    Returned,
+    Setting,
+    ShopRefused,
+    Unclear,
+)
+from obh_django.providers.helpers import any_case, result_code, tehran_now, text
+
+_REVERSE_WITHIN = timedelta(minutes=20)
+_INQUIRE_WITHIN = timedelta(days=7)
+
+_CANCELLED = ("5", "17")
+_NOT_FOUND = ("25", "920", "921")
+_BUSY = {"86": "It is not taking requests for now.", "96": "It has an internal error."}
+_REMEDIES = {
+    **dict.fromkeys(
+        ("3", "909", "912", "915", "916", "918"),
+        "Check {TERMINAL_ID} and {ACCEPTOR_ID}, and ask Iran Kish whether the terminal is active.",
+    ),
+    "906": "Set this server's clock right.",
+    "907": "Register the domain of {RETURN_URL} with Iran Kish.",
+    "914": "Register this server's IP address with Iran Kish.",
+    "922": "Check {PASSWORD} and {PUBLIC_KEY}.",
+}
+_BAD_REQUESTS = {
+    **dict.fromkeys(
+        ("64", "910", "911", "913", "919"),
+        "It refuses the shares. Ask Iran Kish to enable splits, and to register each IBAN.",
+    ),
+    "400": "A field is malformed.",
+    "928": "It does not take this amount.",
+    "930": "The national id is not valid.",
+}
+_WORDS = _BAD_REQUESTS | {
+    "2": "The payment has been reversed.",
+    "25": "It has no such payment.",
+    "94": "The request is a repeat.",
+    "905": "The order number has been used.",
+    "920": "The token is not valid.",
+    "921": "The token is not valid.",
+}
+
+
+class _Answer(NamedTuple):
+    #: "0" is success.
+    code: str
+    words: str
+    results: list[Mapping[str, Any]]
+
+
+class IranKish(Bank):
+    code, name, persian_name = "irankish", "Iran Kish", "ایران کیش"
+    live_url = "https://ikc.shaparak.ir"
+    settings = {
+        "TERMINAL_ID": Setting(pattern="[0-9]{8}", hint="8 digits"),
+        "ACCEPTOR_ID": Setting(pattern="[0-9]{15}", hint="15 digits"),
+        "PASSWORD": Setting(secret=True, pattern="[0-9A-Fa-f]{16}", hint="16 hexadecimal digits"),
+        "PUBLIC_KEY": Setting(hint="Iran Kish's RSA public key, as PEM or base64"),
+    }
+    packages = {"cryptography": "obh-django[crypto]"}
+    tls_ciphers = "DEFAULT@SECLEVEL=1"  # Its Diffie-Hellman key is too small for OpenSSL's defaults.
+    verify_within = timedelta(minutes=20)
+    max_amount = 10**12 - 1  # The envelope has twelve digits for it.
+    checks_national_id = True
+    max_shares = 10
+    assumptions = {
+        "The envelope and the fields are as public clients send them.": "open",
+        "The callback names its token, and its code is 00 for a payment.": "callback",
+        "An inquiry shows a payment, with its reference and trace numbers, before it is verified.": "verify",
+        "An inquiry shows that a payment has been verified.": "repeat",
+        "An inquiry answers 25, 920 or 921 for a token that is not paid, and that is not final.": None,
+        "Unverified money goes back after 20 minutes, and a later verify answers 2.": None,
+        "A verified payment can be reversed for 20 minutes, and an inquiry then shows it.": None,
+        "A cancel is code 5 or 17.": None,
+        "905 is a used order number, 922 a wrong password or key, and 86 and 96 mean to try again.": None,
+        "A payment can have ten shares, and a national id beside them.": None,
+        "A payment's page opens only once.": None,
+    }
+
+    def check_settings(self) -> None:
+        self._public_key()
+
+    def ping(self) -> None:
+        if isinstance(opened := self.open(self.sample_purchase(10_000)), Declined):
+            raise Unclear(opened.code, opened.message)
+
+    def open(self, purchase: Purchase) -> Opened | Declined:
+        now = int(tehran_now().timestamp())
+        request = {
+            "transactionType": "Purchase",
+            "terminalId": self.config["TERMINAL_ID"],
+            "acceptorId": self.config["ACCEPTOR_ID"],
+            "amount": purchase.amount,
+            "revertUri": purchase.callback_url,
+            "requestId": str(purchase.order_number),
+            "requestTimestamp": now,
+        }
+        if purchase.mobile:
+            request["cmsPreservationId"] = f"98{purchase.mobile[1:]}"
+        if purchase.national_id:
+            request["additionalParameters"] = [{"key": "nationalId", "value": purchase.national_id}]
+        if purchase.shares:
+            request["multiplexParameters"] = [
+                {"iban": iban, "amount": rials} for iban, rials in purchase.shares.items()
+            ]
+        fields = {"authenticationEnvelope": self._envelope(purchase), "request": request}
+        answer = self._call("tokenization/make", fields)
+        if answer.code in _BAD_REQUESTS:
+            return Declined(code=answer.code, message=answer.words)
+        if answer.code != "0":
+            raise self._error(answer, otherwise=Unclear if answer.code == "905" else Busy)
+        token = text(answer.results[0].get("token"))
+        return Opened(
+            token=token,
+            url=f"{self.base_url}/iuiv3/IPG/Index/",
+            form={"tokenIdentity": token},
+            data={"opened_at": now},
+        )
+
+    def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
+        given = {name: value.strip() for name, value in fields.items() if value.strip() not in ("", "null")}
+        for name, ours in (("token", purchase.token), ("requestid", str(purchase.order_number))):
+            if given.get(name, ours) != ours:
+                raise KeyError(name)
+        if not (code := result_code(given.get("responsecode"))):
+            raise KeyError("responseCode")
+        return Callback(
+            paid=code == "0",
+            cancelled=code in _CANCELLED,
+            code=code,
+            reference_number=given.get("retrievalreferencenumber", ""),
+            card=given.get("maskedpan", ""),
+        )
+
+    def inquire(self, purchase: Purchase) -> Inquiry:
+        answer = self._ask(purchase)
+        if answer.code in _REMEDIES or answer.code in _BUSY:
+            raise self._error(answer)
+        if not (payment := _payment_in(answer)):
+            return Inquiry.UNPAID
+        return Inquiry.RETURNED if _is_true(payment.get("isReversed")) else Inquiry.PAID
+
+    def verify(self, purchase: Purchase) -> Paid | Returned | Expired | Declined:
+        if not (payment := self._find(purchase)):
+            if tehran_now().timestamp() - purchase.data["opened_at"] > _INQUIRE_WITHIN.total_seconds():
+                return Expired(message="Iran Kish forgets a payment after 7 days.")
+            return Declined(message="Iran Kish has no such payment.")
+        if outcome := _outcome(payment):
+            return outcome
+        answer = self._call("confirmation/purchase", self._numbers(purchase, payment))
+        if answer.code == "0":
+            result = answer.results[0]
+            return _paid(
+                payment, repeated=_is_true(result.get("duplicateVerify")), amount=result.get("amount")
+            )
+        payment = self._find(purchase)
+        if payment and (outcome := _outcome(payment)):
+            return outcome
+        if payment and answer.code == "2":
+            return Returned(code=answer.code)
+        raise self._error(answer)
+
+    def why_not_refund(self, refund: RefundRequest) -> str | None:
+        if refund.is_whole and refund.created_at - refund.paid_at <= _REVERSE_WITHIN:
+            return None
+        return _(
+            "Iran Kish can only reverse a whole payment, within 20 minutes. "
+            "Return the money yourself, and record it with mark_refunded."
+        )
+
+    def refund(self, refund: RefundRequest) -> Refunded | Declined:
+        if not (payment := self._find(refund.purchase)):
+            return Declined(message="Iran Kish has no such payment.")
+        if _is_true(payment.get("isReversed")):
+            return Refunded()
+        answer = self._call("confirmation/reversePurchase", self._numbers(refund.purchase, payment))
+        if answer.code in _REMEDIES:
+            return Declined(code=answer.code, message=self._remedy(answer.code))
+        # Clients disagree on whether a verified payment can be reversed, so only an inquiry is believed.
+        if isinstance(outcome := self.look_up_refund(refund), Refunded):
+            return outcome
+        if answer.code in (*_NOT_FOUND, "400"):
+            return Declined(code=answer.code, message="It did not reverse the payment.")
+        raise self._error(answer._replace(words="Its inquiry does not show the payment as reversed."))
+
+    def look_up_refund(self, refund: RefundRequest) -> Refunded | Declined:
+        if not (payment := self._find(refund.purchase)):
+            raise Unclear(message="Its inquiry no longer shows the payment.")
+        if _is_true(payment.get("isReversed")):
+            return Refunded()
+        return Declined(message="Iran Kish has not reversed the payment.")
+
+    def _find(self, purchase: Purchase) -> Mapping[str, Any] | None:
+        """The payment that was made with our token. None only if Iran Kish clearly says that there is none."""
+        answer = self._ask(purchase)
+        if answer.code not in ("0", *_NOT_FOUND):
+            raise self._error(answer)
+        return _payment_in(answer)
+
+    def _ask(self, purchase: Purchase) -> _Answer:
+        fields = {
+            "terminalId": self.config["TERMINAL_ID"],
+            "passPhrase": self.config["PASSWORD"],
+            "findOption": 2,
+            "tokenIdentity": purchase.token,
+        }
+        return self._call("inquiry/single", fields, is_inquiry=True)
+
+    def _numbers(self, purchase: Purchase, payment: Mapping[str, Any]) -> dict[str, str]:
+        return {
+            "terminalId": self.config["TERMINAL_ID"],
+            "tokenIdentity": purchase.token,
+            "retrievalReferenceNumber": _reference(payment),
+            "systemTraceAuditNumber": _trace(payment),
+        }
+
+    def _call(self, path: str, fields: Mapping[str, object], *, is_inquiry: bool = False) -> _Answer:
+        response = self.post(f"/api/v3/{path}", json=fields, harmless=is_inquiry)
+        body = any_case(response.json())
+        if response.status_code == 400 and "errors" in body:
+            return _Answer("400", _WORDS["400"], [])
+        result = body.get("result")
+        results = [any_case(each) for each in (result if isinstance(result, list) and result else [result])]
+        code = result_code(body.get("responseCode"))
+        if not code or (code == "0" and not _is_true(body.get("status"))):
+            raise response.unreadable()
+        if code == "0" and not is_inquiry:  # An inquiry's inner code is that of the payment, not of the call.
+            code = result_code(results[0].get("responseCode")) or code
+        return _Answer(code, _WORDS.get(code) or text(body.get("description")), results)
+
+    def _error(self, answer: _Answer, otherwise: type[Busy | Unclear] = Unclear) -> Exception:
+        if answer.code in _REMEDIES:
+            return ShopRefused(self._remedy(answer.code), answer.code)
+        if answer.code in _BUSY:
+            return Busy(answer.code, _BUSY[answer.code])
+        return otherwise(answer.code, answer.words)
+
+    def _remedy(self, code: str) -> str:
+        labels = {name: self.config.label(name) for name in (*self.settings, "RETURN_URL")}
+        return _REMEDIES[code].format_map(labels)
+
+    def _envelope(self, purchase: Purchase) -> dict[str, str]:
+        from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+        from cryptography.hazmat.primitives.padding import PKCS7
+
+        shares = "".join(
+            f"{iban.replace('IR', '2718')}{rials:012}" for iban, rials in purchase.shares.items()
+        )
+        plain = f"{self.config['TERMINAL_ID']}{self.config['PASSWORD']}{purchase.amount:012}"
+        plain += f"01{shares}" if shares else "00"
+        key, iv, padder = secrets.token_bytes(16), secrets.token_bytes(16), PKCS7(128).padder()
+        padded = padder.update(bytes.fromhex(plain)) + padder.finalize()
+        ciphertext = Cipher(algorithms.AES(key), modes.CBC(iv)).encryptor().update(padded)
+        data = self._public_key().encrypt(key + hashlib.sha256(ciphertext).digest(), PKCS1v15())
+        return {"data": data.hex().upper(), "iv": iv.hex().upper()}
+
+    def _public_key(self) -> Any:
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+        from cryptography.hazmat.primitives.serialization import load_der_public_key
+
+        body = re.sub(r"-----[A-Z ]+-----|\\[rn]|[^!-~]", "", self.config["PUBLIC_KEY"])
+        try:
+            key = load_der_public_key(base64.b64decode(body))
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, RSAPublicKey):
+            raise self.config.error(
+                "PUBLIC_KEY", "is malformed. It should be an RSA public key, as PEM or base64."
+            )
+        return key
+
+
+def _payment_in(inquiry: _Answer) -> Mapping[str, Any] | None:
+    """An inquiry may list failed tries beside the payment, and a reversal outranks the rest."""
+    if inquiry.code != "0":
+        return None
+    for flag in ("isReversed", "isVerified"):
+        for each in inquiry.results:
+            if _is_true(each.get(flag)):
+                return each
+    codes = [result_code(each.get("responseCode")) for each in inquiry.results]
+    if "" in codes:
+        raise Unclear(inquiry.code, "Its inquiry does not say whether the payment was made.")
+    return inquiry.results[codes.index("0")] if "0" in codes else None
+
+
+def _outcome(payment: Mapping[str, Any]) -> Paid | Returned | None:
+    """None while the payment waits for its verify."""
+    if _is_true(payment.get("isReversed")):
+        return Returned(message="Iran Kish has reversed the payment.")
+    return _paid(payment, repeated=True) if _is_true(payment.get("isVerified")) else None
+
+
+def _paid(payment: Mapping[str, Any], *, repeated: bool, amount: Any = None) -> Paid:
+    return Paid(
+        receipt=_reference(payment),
+        repeated=repeated,
+        amount=payment.get("amount") if amount is None else amount,
+        order_number=payment.get("requestId"),
+        reference_number=_reference(payment),
+        trace_number=_trace(payment),
+    )
+
+
+def _reference(payment: Mapping[str, Any]) -> str:
+    return _with_zeros(payment.get("retrievalReferenceNumber"), 12)
+
+
+def _trace(payment: Mapping[str, Any]) -> str:
+    return _with_zeros(payment.get("systemTraceAuditNumber"), 6)
+
+
+def _with_zeros(value: object, length: int) -> str:
+    """One that came as a JSON number has lost its leading zeros, which a verify needs."""
+    return text(value).zfill(length) if isinstance(value, int) else text(value)
+
+
+def _is_true(value: object) -> bool:
+    return str(value).lower() == "true"
