@@ -1,19 +1,14 @@
 """Whatever a bank, a proxy or a browser sends, a provider gives a documented result and shows no secret."""
 
-import json
 from dataclasses import astuple
-from datetime import UTC, datetime
-from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from obh_django.accounts import Account
-from obh_django.exceptions import OutcomeUnknown, ServiceRefused, Trouble
-from obh_django.providers import BANKS, http
-from obh_django.providers.values import Declined, GoneBack, RefundOrder, Taken
-from tests.test_providers import new_purchase, soon
+from obh_django.providers import Paid, Returned
+from tests.gateways import direct
+from tests.gateways.direct import LOGIN_TOKEN, Failure
 
 SECRETS = {
     "zarinpal": {
@@ -35,11 +30,8 @@ SECRETS = {
         f"DIGIPAY_{name}": f"secret-{name}" for name in ("USERNAME", "PASSWORD", "CLIENT_ID", "CLIENT_SECRET")
     },
 }
-LOGIN_TOKEN = "secret-login-token"
-PURCHASE = new_purchase(order_number=1001, token="tok123", reference_number="555", method="0")
-NOW = datetime(2026, 3, 4, tzinfo=UTC)
-REFUND = RefundOrder(
-    purchase=PURCHASE, order_number=2, amount=50_000, is_whole=True, paid_at=NOW, created_at=NOW
+PURCHASE = direct.new_purchase(
+    order_number=1001, token="tok123", receipt="555", reference_number="555", method="0"
 )
 PAID_CALLBACKS = {
     "zarinpal": {"authority": "tok123", "status": "OK"},
@@ -54,7 +46,7 @@ PAID_CALLBACKS = {
     },
 }
 quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
-every_bank = pytest.mark.parametrize("code", BANKS)
+every_bank = pytest.mark.parametrize("code", SECRETS)
 
 text = st.text(st.characters(exclude_categories=()), max_size=80)
 values = st.recursive(
@@ -72,24 +64,12 @@ def soap(result, operation="bpVerifyRequest", prolog=""):
     )
 
 
-def answering(code, call, *bodies, status=200):
-    """What the bank's `call` returns or raises on these answers, of which the last repeats."""
-    bank = BANKS[code](Account("x", own=SECRETS[code] | {f"{code.upper()}_URL": "http://127.0.0.1:1"}))
-    queue = list(bodies)
-
-    def exchange(request, **options):
-        if request.url.endswith("/oauth/token"):
-            body = json.dumps({"access_token": LOGIN_TOKEN, "expires_in": 3600}).encode()
-            return http.Response(status=200, headers={}, body=body)
-        body = queue.pop(0) if len(queue) > 1 else queue[0]
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return http.Response(status=status, headers={}, body=body)
-
-    with patch.object(http, "exchange", exchange):
-        try:
-            return getattr(bank, call)(REFUND if "refund" in call else PURCHASE, soon())
-        except (OutcomeUnknown, ServiceRefused) as error:
-            return error
+def answering(code, call, *bodies, status=200, refunded=direct.AMOUNT):
+    """What comes of the bank's `call` on these answers, of which the last repeats."""
+    bank = direct.answering(
+        code, SECRETS[code] | {f"{code.upper()}_URL": "http://127.0.0.1:1"}, *bodies, status=status
+    )
+    return direct.ask(bank, call, direct.refund_of(PURCHASE, refunded) if "refund" in call else PURCHASE)
 
 
 def shaped(code, result, words=None, **fields):
@@ -111,25 +91,27 @@ def test_nonsense_decides_nothing(code, data, status):
     body = data.draw(
         st.binary() | st.dictionaries(keys, values) | values.map(lambda each: shaped(code, each))
     )
-    calls = ["open", "take", *(["refund"] if BANKS[code].can_refund else [])]
-    calls += {
-        "zarinpal": ["inquire", "look_up_refund"],
-        "digipay": ["look_up_refund", "confirm_delivery"],
-    }.get(code, [])
-    for call in calls:
-        assert isinstance(answering(code, call, body, status=status), OutcomeUnknown), call
+    further_calls = {
+        "zarinpal": ["inquire", "refund", "look_up_refund"],
+        "sadad": [],
+        "mellat": ["refund"],
+        "digipay": ["refund", "look_up_refund", "confirm_delivery"],
+    }[code]
+    refunded = data.draw(st.sampled_from([direct.AMOUNT, 50_000]))
+    for call in ("open", "verify", *further_calls):
+        assert isinstance(answering(code, call, body, status=status, refunded=refunded), Failure), call
 
 
 @every_bank
 def test_only_the_documented_codes_end_a_verify(code):
     results = {
-        each: answering(code, "take", shaped(code, each)) for each in (*range(-70, 120), *range(8999, 9040))
+        each: answering(code, "verify", shaped(code, each)) for each in (*range(-70, 120), *range(8999, 9040))
     }
-    taken, gone_back = (
-        [each for each in results if isinstance(results[each], kind)] for kind in (Taken, GoneBack)
+    paid, returned = (
+        [each for each in results if isinstance(results[each], kind)] for kind in (Paid, Returned)
     )
     # Mellat's 0 and 43, and Zarinpal's -51, each need a second answer.
-    assert (taken, gone_back) == {
+    assert (paid, returned) == {
         "zarinpal": ([100, 101], []),
         "sadad": ([0, 100], [101]),
         "mellat": ([45], [48]),
@@ -140,13 +122,13 @@ def test_only_the_documented_codes_end_a_verify(code):
 @pytest.mark.parametrize("status", ["PAID", "VERIFIED", "NEW"])
 def test_zarinpals_not_paid_is_unclear_if_its_inquiry_disagrees(status):
     answers = {"errors": {"code": -51}}, shaped("zarinpal", 100, status=status)
-    assert isinstance(answering("zarinpal", "take", *answers), OutcomeUnknown)
+    assert answering("zarinpal", "verify", *answers).kind == "unclear"
 
 
-@pytest.mark.parametrize(("settled", "kind"), [(0, Taken), (45, Taken), (48, GoneBack), (42, OutcomeUnknown)])
+@pytest.mark.parametrize(("settled", "kind"), [(0, Paid), (45, Paid), (48, Returned), (42, Failure)])
 def test_after_mellats_verify_no_answer_is_a_refusal(settled, kind):
     answers = soap(0).encode(), soap(settled, "bpSettleRequest").encode()
-    assert isinstance(answering("mellat", "take", *answers), kind)
+    assert isinstance(answering("mellat", "verify", *answers), kind)
 
 
 def test_mellats_ref_id_may_follow_a_space():
@@ -156,8 +138,8 @@ def test_mellats_ref_id_may_follow_a_space():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp037"])
 def test_xml_with_entities_is_not_read(encoding):
     prolog = f'<?xml version="1.0" encoding="{encoding[:6]}"?><!DOCTYPE e [<!ENTITY paid "45">]>'
-    error = answering("mellat", "take", soap("&paid;", prolog=prolog).encode(encoding))
-    assert error.trouble is Trouble.SILENT
+    error = answering("mellat", "verify", soap("&paid;", prolog=prolog).encode(encoding))
+    assert error.kind == "silent"
 
 
 @pytest.mark.parametrize(("code", "success"), [("zarinpal", 100), ("sadad", "0"), ("digipay", 0)])
@@ -165,12 +147,11 @@ def test_xml_with_entities_is_not_read(encoding):
 @given(odd=values | st.just("6037 9912 3456 7890"))
 def test_a_success_stands_however_odd_its_receipt(code, success, odd):
     names = ("ref_id", "card_pan", "RetrivalRefNo", "SystemTraceNo", "rrn", "maskedPan")
-    taken = answering(code, "take", shaped(code, success, odd, **dict.fromkeys(names, odd)))
-    assert isinstance(taken, Taken)
-    assert sum(map(str.isdigit, taken.masked_card_number)) <= 10
+    paid = answering(code, "verify", shaped(code, success, odd, **dict.fromkeys(names, odd)))
+    assert isinstance(paid, Paid)
+    assert sum(map(str.isdigit, paid.card)) <= 10
     assert all(
-        len(each.encode()) <= 256 and "\0" not in each
-        for each in (taken.reference_number, taken.trace_number)
+        len(each.encode()) <= 256 and "\0" not in each for each in (paid.reference_number, paid.trace_number)
     )
 
 
@@ -182,16 +163,17 @@ def test_an_unreadable_amount_or_order_number_matches_nothing(code, names):
         ("01001", 1001),
         (1001.0, 1001),
         ("1001.5", 0),
-        ("1,001", 0),
+        ("1,001", 1001),
+        ("1 001", 0),
         (True, 0),
         ([1001], 0),
     ]:
-        taken = answering(code, "take", shaped(code, 0, **dict.fromkeys(names, stated)))
-        assert (taken.amount, taken.order_number) == (read, str(read))
+        paid = answering(code, "verify", shaped(code, 0, **dict.fromkeys(names, stated)))
+        assert (paid.amount, paid.order_number) == (read, read)
 
 
 def test_a_digipay_success_that_names_no_order_may_be_anothers():
-    assert answering("digipay", "take", shaped("digipay", 0)).may_be_anothers
+    assert answering("digipay", "verify", shaped("digipay", 0)).repeated
 
 
 @every_bank
@@ -205,8 +187,7 @@ def test_secrets_that_a_bank_repeats_are_not_kept(code):
         b"<![CDATA[%s]]></faultstring></Fault></Body></Envelope>" % words.encode(),
         "digipay": shaped("digipay", 9000, words),
     }[code]
-    result = answering(code, "take", body)
-    message = result.message if isinstance(result, Declined) else str(result)
+    message = answering(code, "verify", body).message
     assert "echo [secret]" in message
     assert not [secret for secret in secrets if secret in message]
 
@@ -217,12 +198,11 @@ def test_secrets_that_a_bank_repeats_are_not_kept(code):
 def test_a_callback_is_refused_by_name_or_read_as_short_plain_text(code, data):
     names = st.sampled_from([*PAID_CALLBACKS[code], "cardholderpan", "primaryaccno"])
     changes = data.draw(st.dictionaries(names, text | st.text("0123456789-", max_size=80), max_size=2))
-    try:
-        callback, problem = BANKS[code].read_callback(PAID_CALLBACKS[code] | changes, PURCHASE), ""
-    except ValueError as error:
-        callback, problem = None, str(error).lower()
-    if callback is None:
-        assert any(f"callback's {name} is" in problem for name in changes)
+    callback = direct.read_callback(
+        direct.answering(code, SECRETS[code]), PURCHASE, PAID_CALLBACKS[code] | changes
+    )
+    if isinstance(callback, str):
+        assert any(f"callback's '{name}' is" in callback.lower() for name in changes)
     else:
         texts = [each for each in astuple(callback) if isinstance(each, str)]
         assert all(len(each) <= 64 and each.isascii() and each.isprintable() for each in texts)

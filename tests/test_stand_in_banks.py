@@ -59,7 +59,7 @@ class Zarinpal(Merchant):
 
 
 class Sadad(Merchant):
-    name, deadline, success, too_late, wrong_key, stranger = "sadad", 15, "0", "101", "3", "-1"
+    name, deadline, success, too_late, wrong_key, stranger = "sadad", 15, "0", "101", "3", "1025"
 
     def sign(self, message):
         padder = PKCS7(64).padder()
@@ -263,7 +263,7 @@ def test_zarinpal_has_three_shapes_of_error(server, http):
     assert shop.call("request").json()["errors"][0]["code"] == -12
 
 
-def test_zarinpal_reverses_for_half_an_hour_and_refunds_later(server, http):
+def test_zarinpal_reverses_for_half_an_hour_and_later_queues_one_refund(server, http):
     shop = Zarinpal(server, http)
     first, second = shop.paid(), shop.paid()
     assert [shop.take(first), shop.take(second)] == [100, 100]
@@ -273,11 +273,24 @@ def test_zarinpal_reverses_for_half_an_hour_and_refunds_later(server, http):
 
     receipt, terminal = shop.bank.payments[second["Authority"]].receipt, shop.keys["TERMINAL_ID"]
     found = shop.graphql(f'{{ Session(terminal_id: {terminal}, reference_id: "{receipt}") {{ id }} }}')
-    refund = (
-        f"mutation {{ AddRefund(session_id: {found['data']['Session'][0]['id']}, amount: 20000) {{ id }} }}"
-    )
-    assert ["errors" in shop.graphql(refund) for _ in range(3)] == [False, False, True]
-    assert shop.bank.kept() == 10_000
+    arguments = f"session_id: {found['data']['Session'][0]['id']}, amount: 20000"
+    refund = f"mutation {{ AddRefund({arguments}) {{ timeline {{ refund_status }} }} }}"
+    assert shop.graphql(refund)["data"]["AddRefund"]["timeline"] == {"refund_status": "PENDING"}
+    assert "errors" in shop.graphql(refund)
+    assert shop.bank.kept() == 30_000
+
+
+def test_zarinpal_limits_the_order_id_the_amount_and_the_wages(server, http):
+    shop = Zarinpal(server, http)
+    shop.bank.error_shape = "object"
+    wage = {"iban": "IR" + "1" * 24, "amount": 10_000, "description": "Tea"}
+    assert [
+        shop.open(metadata={"order_id": "x" * 41}),
+        shop.open(amount=2_000_000_001),
+        shop.open(wages=[wage | {"amount": 9_999}]),
+        shop.open(wages=[wage | {"amount": 50_001}]),
+        shop.open(wages=[wage | {"iban": "1"}]),
+    ] == [-9, -41, -36, -32, -37]
 
 
 def test_sadad_checks_signatures_gives_one_receipt_and_is_spoilt_by_an_early_verify(server, http):
@@ -291,6 +304,14 @@ def test_sadad_checks_signatures_gives_one_receipt_and_is_spoilt_by_an_early_ver
     assert (shop.verify(token)["ResCode"], shop.bank.finish(token).fields["ResCode"]) == ("-1", "-1")
     shop.keys["TERMINAL_KEY"] = "MDEyMzQ1Njc4OWFiY2RlZmdoaWprbG1u"
     assert shop.sign("tok123") == "tPM8qWyBsoU="  # As OpenSSL has it.
+
+
+def test_sadad_wants_shares_that_add_up_and_fails_on_urllib3s_user_agent(server, http):
+    shop = Sadad(server, http)
+    rows = [{"IbanNumber": "IR" + "1" * 24, "Value": 49_999}]
+    assert shop.open(MultiplexingData={"Type": "Amount", "MultiplexingRows": rows}) == "1104"
+    headers = {"User-Agent": "python-urllib3/2.2.0"}
+    assert http.post(f"{shop.url}/api/v0/Advice/Verify", json={}, headers=headers).status_code == 500
 
 
 def test_mellat_keeps_and_refunds_only_what_is_settled(server, http):
@@ -323,6 +344,14 @@ def test_digipay_wants_the_callbacks_type_a_delivery_and_a_fresh_login(server, h
     assert shop.call("purchases/deliver?type=13", trackingCode=back["trackingCode"], **delivery)["code"] == 0
     shop.wait(61)
     assert shop.open() == 401
+
+
+def test_digipays_page_offers_credit(server, http):
+    shop = Digipay(server, http)
+    page = shop.page(token := shop.open())
+    assert 'value="5"' in page.text
+    http.post(page.url, {"action": "pay", "choice": "5"})
+    assert shop.bank.payments[token].callback.fields["type"] == "5"
 
 
 def test_digipay_refunds_are_looked_up(server, http):
