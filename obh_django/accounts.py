@@ -32,6 +32,10 @@ _INHERITED = {
 }
 
 
+class PerhapsUnknown(ImproperlyConfigured):
+    """A function had no such key. A visitor may have made the name up, but a stored attempt's must wait."""
+
+
 @dataclass(frozen=True)
 class Account:
     """Its methods name a setting without `OBH_`, and raise ImproperlyConfigured for a bad value."""
@@ -179,6 +183,13 @@ def get(name: str = DEFAULT) -> Account:
     return Account(name, own or {}, exists=own is not None)
 
 
+def named_by_a_caller(name: str) -> Account:
+    try:
+        return get(name)
+    except PerhapsUnknown:
+        return Account(name, {}, exists=False)
+
+
 def listed() -> list[Account]:
     """The default account, and those that OBH_ACCOUNTS lists. A function's accounts cannot be listed."""
     names = _names()
@@ -209,10 +220,9 @@ def _look_up(name: str) -> object:
     except ObjectDoesNotExist:  # As a function that is written with objects.get() says "no such account".
         return None
     except LookupError as error:
-        if isinstance(error, KeyError) and error.args == (name,):  # The same, for one that indexes a dict.
-            return None
+        is_unknown = error.args == (name,)
         problem = f"OBH_ACCOUNTS failed for {name!r} with {type(error).__name__}: {one_line(str(error), 100)}"
-    raise ImproperlyConfigured(problem)
+    raise (PerhapsUnknown if is_unknown else ImproperlyConfigured)(problem)
 
 
 def _names() -> list[str]:

@@ -4,6 +4,10 @@ from django.apps import AppConfig
 from django.utils.translation import gettext_lazy as _
 from django.views.debug import SafeExceptionReporterFilter, get_default_exception_reporter_filter
 
+_HARMLESS = (
+    "SIMULATOR|GATEWAYS|PROVIDERS|REPORTS|TIMEOUT|DEADLINE|MAX_TRIES|MAX_WAITING|CHECKOUT_WINDOW|ORDER_PREFIX"
+)
+
 
 class OBHConfig(AppConfig):
     name = "obh_django"
@@ -18,10 +22,9 @@ class OBHConfig(AppConfig):
 
 def _hide_credentials_from_error_reports() -> None:
     """Debug pages and error mails list the settings, and Django would take a merchant id for harmless."""
-    from obh_django.providers import BANKS
-
-    names = [name for bank in BANKS.values() for name in (*bank.credentials, *bank.optional_credentials)]
     reporter = get_default_exception_reporter_filter()
     if isinstance(reporter, SafeExceptionReporterFilter):
-        pattern = "|".join([reporter.hidden_settings.pattern, *names, "BANK_PROXY", "OBH_ACCOUNTS"])
+        # All but the harmless ones, so that a provider which is not installed in this process is covered too.
+        ours = f"^OBH_(?!(?:{_HARMLESS}|.*_URL)$)"
+        pattern = f"{reporter.hidden_settings.pattern}|{ours}"
         reporter.hidden_settings = re.compile(pattern, reporter.hidden_settings.flags)

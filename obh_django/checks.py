@@ -16,9 +16,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.urls import LocalePrefixPattern, NoReverseMatch, URLResolver, get_resolver, reverse
 
-from obh_django import accounts, conf, providers
+from obh_django import accounts, conf
 from obh_django.accounts import Account
 from obh_django.models import PaymentAttempt
+from obh_django.providers import registry
 from obh_django.services.transactions import write_alias
 
 TAG = "obh_django"
@@ -36,12 +37,23 @@ _READERS: dict[str, tuple[str, Callable[[Account], object]]] = {
     "ORDER_PREFIX": ("E003", Account.order_prefix),
     "REPORTS": ("E003", Account.reports),
     "BANK_PROXY": ("E002", Account.bank_proxy),
-    "GATEWAYS": ("E007", lambda account: providers.banks_of(account) and providers.default_banks(account)),
+    "GATEWAYS": (
+        "E007",
+        lambda account: (banks := registry.banks_of(account)) and registry.default_banks(account, banks),
+    ),
 }
-_ACCOUNT_NAMES = [*_READERS, *(name for bank in providers.BANKS.values() for name in bank.setting_names())]
-_PLAIN_NAMES = [f"OBH_{name}" for name in (*_ACCOUNT_NAMES, "ACCOUNTS", "APP_SCHEMES")]
+_PROJECT_NAMES = ("ACCOUNTS", "APP_SCHEMES", "MAX_WAITING", "PROVIDERS")
 #: A foreign key from a shop's model would silently replace any of these.
-_ATTEMPT_PROPERTIES = {"order", "outcome", "user_message", "refunded_amount", "merchant", "change"}
+_ATTEMPT_PROPERTIES = {
+    "order",
+    "outcome",
+    "user_message",
+    "refunded_amount",
+    "merchant",
+    "change",
+    "sessions",
+    "pay_url",
+}
 
 
 def _listed() -> list[Account]:
@@ -51,15 +63,13 @@ def _listed() -> list[Account]:
 
 
 def problems_of(account: Account) -> list[CheckMessage]:
-    banks = providers.banks_of(account)
+    banks = registry.banks_of(account)
     reads: list[tuple[str, Callable[[], object]]] = [
         (check, partial(read, account)) for check, read in _READERS.values()
     ]
-    reads += [
-        ("E007", partial(bank.credential, name)) for bank in banks for name in bank.needed_credentials()
-    ]
+    reads += [("E007", partial(bank.config.get, name)) for bank in banks for name in bank.config]
     reads += [("E007", bank.validate) for bank in banks]
-    reads += [("E007", partial(providers.validate, account))] if banks else []
+    reads += [("E007", partial(registry.validate, account))] if banks else []
     return _failures(reads)
 
 
@@ -75,11 +85,18 @@ def _failures(reads: Iterable[tuple[str, Callable[[], object]]]) -> list[CheckMe
 
 @register(TAG)
 def check_values(**kwargs: Any) -> list[CheckMessage]:
-    messages = _failures([("E003", conf.app_schemes), ("E008", accounts.listed)])
+    messages = _failures(
+        [
+            ("E003", conf.app_schemes),
+            ("E003", conf.max_waiting),
+            ("E008", accounts.listed),
+            ("E010", registry.require_importable),
+        ]
+    )
     is_only_account = not conf.text("OBH_ACCOUNTS").strip("{}")
     for account in _listed():
         messages += problems_of(account)
-        is_empty = not account.has_service_key() and not providers.banks_of(account)
+        is_empty = not account.has_service_key() and not registry.banks_of(account)
         # Only a warning, so that a build without secrets can migrate and collect static files.
         if is_empty and (is_only_account or account.name != accounts.DEFAULT):
             [missing] = _failures([("W001", account.service_key)])
@@ -90,9 +107,13 @@ def check_values(**kwargs: Any) -> list[CheckMessage]:
 @register(TAG)
 def check_names(**kwargs: Any) -> list[CheckMessage]:
     plain = sorted(name for name in {*dir(settings), *os.environ} if name.startswith("OBH_"))
-    messages = list(_misspelt(plain, _PLAIN_NAMES, str))
+    known = [
+        *_READERS,
+        *(name for bank in registry.BANKS.values() for name in bank(Account()).config.full_names()),
+    ]
+    messages = list(_misspelt(plain, [f"OBH_{name}" for name in (*known, *_PROJECT_NAMES)], str))
     for account in _listed()[1:]:
-        messages += _misspelt(list(map(str, account.own or {})), _ACCOUNT_NAMES, account.label)
+        messages += _misspelt(list(map(str, account.own or {})), known, account.label)
     return messages
 
 
@@ -221,7 +242,7 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
             if account.simulator():
                 problem = f"{account.label('SIMULATOR')} is on, so test money pays for real orders."
                 messages.append(Warning(problem, "Set it to false.", id="obh_django.W004"))
-        is_hosted = account.has_service_key() and not providers.banks_of(account)
+        is_hosted = account.has_service_key() and not registry.banks_of(account)
         if is_hosted and not account.webhook_secrets():
             problem = f"{account.label('WEBHOOK_SECRET')} is not set, so webhooks are refused."
             messages.append(Warning(problem, "Copy it from OBH's dashboard.", id="obh_django.W005"))

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from django.utils.translation import gettext_lazy as _
 
 if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
     from obh_django.models import PaymentAttempt
 
 
@@ -24,15 +26,17 @@ class Trouble(Enum):
     DECLINED = auto()
     #: It can never be asked again.
     GONE = auto()
-    #: No call was made, because it is down or has asked for a pause.
+    #: No call was made, because it is down, refuses the shop or has asked for a pause.
     NOT_CALLED = auto()
+    #: No call was made, because too many of this process's pages wait on it already.
+    CROWDED = auto()
 
 
 class CheckoutError(Exception):
     """`str(error)` is for the developer, and `user_message` for the customer."""
 
     retryable = False
-    user_message = _("We could not start your payment. Please try again later.")
+    user_message: StrOrPromise = _("We could not start your payment. Please try again later.")
 
     def __init__(
         self,
@@ -109,3 +113,7 @@ class NeedsReview(Exception):
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+class RefusePayment(NeedsReview):
+    """Raise from a `before_capture` receiver to leave the money unverified, so that the bank returns it."""

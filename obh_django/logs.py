@@ -11,16 +11,16 @@ logger = logging.getLogger("obh_django")
 
 def log(
     level: int,
-    message: str,
+    template: str,
+    *args: object,
     attempt: PaymentAttempt | None = None,
-    *,
     exc_info: bool = False,
     **known: str | None,
 ) -> None:
-    """Log with the same four fields on every record, so that a formatter can rely on them."""
+    """Every record has the same four fields, for formatters. Error trackers group records by `template`."""
     if not logger.isEnabledFor(level):
         return
     names = ("order_id", "idempotency_key", "reference", "request_id")
     fields = {name: known.get(name) or getattr(attempt, name, None) for name in names}
     summary = " ".join(f"{name}={value}" for name, value in fields.items() if value)
-    logger.log(level, "%s [%s]", message, summary, extra=fields, exc_info=exc_info, stacklevel=2)
+    logger.log(level, template + " [%s]", *args, summary, extra=fields, exc_info=exc_info, stacklevel=2)

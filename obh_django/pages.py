@@ -13,8 +13,8 @@ from django.utils.cache import add_never_cache_headers
 
 from obh_django.models import BankSession, Outcome, PaymentAttempt, SessionState, Situation, situations
 from obh_django.models.session import GOING_BACK
-from obh_django.providers import BANKS
-from obh_django.providers.values import BankPage
+from obh_django.providers.registry import BANKS
+from obh_django.services.results import BankPage
 from obh_django.services.visits import Visit
 
 #: The `outcome` that the template is given. Only a page that is waiting reloads itself.
@@ -95,8 +95,13 @@ def _outcome(request: HttpRequest, visit: Visit) -> HttpResponse:
         other_payment=other,
         may_have_paid=is_uncharged and situations.has_been_to_a_bank(attempt),
         untaken=untaken,
-        minutes=BANKS[untaken.bank].verify_within // timedelta(minutes=1) if untaken else None,
+        minutes=_minutes_until_returned(untaken),
     )
+
+
+def _minutes_until_returned(session: BankSession | None) -> int | None:
+    bank = BANKS.get(session.bank) if session else None
+    return bank.verify_within // timedelta(minutes=1) if bank and bank.verify_within else None
 
 
 def _untaken_session(visit: Visit) -> BankSession | None:

@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from obh_django.providers import Hosted
+from obh_django.providers.obh import Hosted
 from obh_django.text import as_typed
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from uuid import UUID
 
@@ -15,6 +15,7 @@ from django.utils.functional import Promise
 from obh_django import accounts, conf
 from obh_django.accounts import Account
 from obh_django.exceptions import InvalidPayment
+from obh_django.providers import Item
 from obh_django.text import as_typed, redirect_target
 
 Order = Model | str | int | UUID
@@ -43,9 +44,12 @@ class Details:
     description: str
     gateway: str | None
     customer_mobile: str
-    metadata: dict[str, object]
-    success_url: str
-    failure_url: str
+    metadata: dict[str, object] = field(default_factory=dict)
+    success_url: str = ""
+    failure_url: str = ""
+    national_id: str = field(default="", repr=False)
+    shares: dict[str, int] | None = None
+    items: list[Item] | None = None
 
 
 def invalid(field: str, problem: str) -> InvalidPayment:
@@ -57,7 +61,7 @@ def identify(order: Order) -> OrderIdentity:
         return OrderIdentity(id=_order_id(order))
     if order._state.adding or order.pk is None:
         raise invalid("order", "must be saved before it is paid")
-    options = (order._meta.concrete_model or order)._meta
+    options = order._meta
     # Spelt as the database will give it back: a new instance holds whatever was assigned to it.
     is_composite = isinstance(order.pk, tuple)
     pk = options.pk.value_to_string(order) if is_composite else str(options.pk.to_python(order.pk))
@@ -86,7 +90,7 @@ def _order_id(value: object) -> str:
 
 
 def account(value: object) -> Account:
-    found = accounts.get(_string("account", value) or accounts.DEFAULT)
+    found = accounts.named_by_a_caller(string("account", value) or accounts.DEFAULT)
     if not found.exists:
         raise invalid("account", f"{found.name[:64]!r} is not in OBH_ACCOUNTS")
     return found
@@ -99,30 +103,32 @@ def prefixed_id(order_id: str, account: Account) -> str:
     return prefixed
 
 
-def amount(value: object) -> int:
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,30}", as_typed(_string("amount", value))):
+def whole_number(value: object, field: str) -> int | None:
+    """From an int, a whole Decimal or a string of digits. One of over 18 digits is given as 10**18."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,30}", as_typed(string(field, value))):
         value = int(as_typed(value))
-    is_whole = isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value()
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | Decimal)
-        or not (is_whole or isinstance(value, int))
-    ):
-        raise invalid("amount", "must be whole rials: an int, a whole Decimal or a string of digits")
-    if not 0 < value < 10**18:
-        raise invalid("amount", "must be at least 1 rial, and at most 18 digits long")
-    return int(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        value = int(max(-1, min(value, 10**18)))
+    return min(value, 10**18) if isinstance(value, int) and not isinstance(value, bool) else None
+
+
+def amount(value: object, field: str = "amount") -> int:
+    if (rials := whole_number(value, field)) is None:
+        raise invalid(field, "must be whole rials: an int, a whole Decimal or a string of digits")
+    if not 0 < rials < 10**18:
+        raise invalid(field, "must be at least 1 rial, and at most 18 digits long")
+    return int(rials)
 
 
 def description(value: object) -> str:
-    text = _string("description", value).strip("\ufeff").strip()
+    text = string("description", value).strip("\ufeff").strip()
     if not 0 < _length("description", text) <= 500 or "\0" in text:
         raise invalid("description", "must be 1 to 500 characters (an emoji counts as 2), without NUL")
     return text
 
 
 def gateway(value: object) -> str | None:
-    code = _string("gateway", value).lower()
+    code = string("gateway", value).lower()
     if not re.fullmatch(r"[a-z0-9_-]{0,40}", code):
         raise invalid("gateway", "must be a code from list_gateways(), such as 'sadad'")
     return code or None
@@ -135,7 +141,9 @@ def parse_mobile(text: str) -> str | None:
 
 
 def customer_mobile(value: object) -> str:
-    text = _string("customer_mobile", value)
+    if not isinstance(value, int | float | bytes) and type(value).__str__ is not object.__str__:
+        value = str(getattr(value, "as_e164", value) or "")  # Such as a PhoneNumber.
+    text = string("customer_mobile", value)
     mobile = parse_mobile(text) if as_typed(text) else ""
     if mobile is None:
         raise invalid("customer_mobile", "must be an Iranian mobile number: 09 and nine more digits")
@@ -178,7 +186,7 @@ def _check_parts(metadata: Mapping[str, object]) -> None:
 
 
 def url(field: str, value: object) -> str:
-    text = _string(field, value)
+    text = string(field, value)
     target = redirect_target(text, conf.app_schemes()) if text else ""
     if target is None:
         raise invalid(
@@ -188,7 +196,7 @@ def url(field: str, value: object) -> str:
     return target
 
 
-def _string(field: str, value: object) -> str:
+def string(field: str, value: object) -> str:
     if value is not None and not isinstance(value, str | Promise):
         raise invalid(field, f"must be text, not {type(value).__name__}")
     if len(text := str(value or "")) > MAX_TEXT_LENGTH:

@@ -1,9 +1,10 @@
+import json
 import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from django.conf import settings
@@ -19,9 +20,11 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from obh_django import accounts, interruptions, pages, references
 from obh_django.logs import log
 from obh_django.models import BankSession, PaymentAttempt, SessionState
-from obh_django.providers import Hosted
-from obh_django.services import visits, webhooks
-from obh_django.services.callbacks import BadCallback
+from obh_django.providers.boundary import BadCallback
+from obh_django.providers.obh import Hosted
+from obh_django.services import visits
+from obh_django.services.bank import callbacks
+from obh_django.services.hosted import webhooks
 from obh_django.services.visits import Visit
 
 View = TypeVar("View", bound=Callable[..., HttpResponse])
@@ -86,7 +89,9 @@ def customer_return(request: HttpRequest) -> HttpResponse:
         return pages.not_found(request, status=404 if reference else 400)
     session = None
     with suppress(ValueError):
-        session = attempt.read_sessions().filter(public_id=UUID(request.GET.get("session", ""))).first()
+        session = {each.public_id: each for each in attempt.sessions}.get(
+            UUID(request.GET.get("session", ""))
+        )
     may_have_paid = request.GET.get("status") in ("pending", "completed")
     come_back = partial(visits.come_back, attempt, may_have_paid=may_have_paid, session=session)
     visit = _or_as_stored(come_back, attempt, session)
@@ -106,7 +111,8 @@ def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
     try:
         visit = _or_as_stored(partial(visits.call_back, session, _fields(request)), session.attempt, session)
     except BadCallback as problem:
-        log(logging.WARNING, f"Refused a callback: {problem}", session.attempt)
+        log(logging.WARNING, "Refused a callback: %s", str(problem), attempt=session.attempt)
+        callbacks.note_unreadable(session, problem)
         return pages.bad_callback(request, session, status=400)
     # Never a page: a reload would repeat the callback, and one drawn without cookies could log the customer out.
     return pages.ShopRedirect(pages.destination(visit) or pages.check_url(visit))
@@ -122,10 +128,21 @@ def _is_small(request: HttpRequest) -> bool:
 def _fields(request: HttpRequest) -> dict[str, str]:
     try:
         # Under ASGI, Django would read a body of no stated length to its end.
-        posted = request.POST.dict() if request.META.get("CONTENT_LENGTH") else {}
+        posted = _posted(request) if request.META.get("CONTENT_LENGTH") else {}
         return {name.lower(): str(value) for name, value in (request.GET.dict() | posted).items()}
-    except (MultiPartParserError, SuspiciousOperation, UnreadablePostError):
-        raise BadCallback("The callback is not a readable form.") from None
+    except (MultiPartParserError, SuspiciousOperation, UnreadablePostError, ValueError, RecursionError):
+        raise BadCallback("The callback is not a readable form or JSON object.") from None
+
+
+def _posted(request: HttpRequest) -> dict[str, Any]:
+    # A form can send JSON only as plain text.
+    if request.content_type not in ("application/json", "text/plain") or not request.body:
+        return request.POST.dict()
+    # Numbers stay as they were written, so that a long receipt is not rounded.
+    document = json.loads(request.body, parse_int=str, parse_float=str)
+    if not isinstance(document, dict):
+        raise ValueError
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in document.items() if v is not None}
 
 
 @public
@@ -137,7 +154,7 @@ def status(request: HttpRequest, public_id: UUID) -> HttpResponse:
     try:
         visits.poll(attempt)
     except ImproperlyConfigured as error:
-        log(logging.ERROR, str(error), attempt)
+        log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
     return JsonResponse({"status": attempt.status, "outcome": attempt.outcome})
 
 
@@ -148,7 +165,7 @@ def _or_as_stored(
     try:
         return visit()
     except ImproperlyConfigured as error:
-        log(logging.ERROR, str(error), attempt)
+        log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
         return visits.as_stored(attempt, session)
 
 
@@ -159,9 +176,9 @@ def webhook(request: HttpRequest, account: str = accounts.DEFAULT) -> HttpRespon
     if len(body) > Hosted.max_webhook_bytes:
         return _refuse_webhook(413, f"the body is over {Hosted.max_webhook_bytes} bytes")
     try:
-        return _hear_webhook(request, body, Hosted(accounts.get(account[:65])))
+        return _hear_webhook(request, body, Hosted(accounts.named_by_a_caller(account[:65])))
     except ImproperlyConfigured as error:
-        log(logging.ERROR, str(error))
+        log(logging.ERROR, "A setting is unusable: %s", str(error))
         return JsonResponse({"error": "The shop's settings need mending."}, status=503)
 
 
@@ -178,5 +195,5 @@ def _hear_webhook(request: HttpRequest, body: bytes, obh: Hosted) -> HttpRespons
 
 
 def _refuse_webhook(status: int, problem: str) -> HttpResponse:
-    log(logging.WARNING, f"Refused a webhook: {problem}")
+    log(logging.WARNING, "Refused a webhook: %s", problem)
     return JsonResponse({"error": f"Refused: {problem}."}, status=status)

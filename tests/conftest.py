@@ -5,7 +5,7 @@ from django.db import connections
 from django.test import Client
 from django.utils import timezone, translation
 
-from obh_django.services import calls
+from obh_django.services.calling import rounds
 from tests.helpers import Clock
 from tests.orders.models import Order, User
 
@@ -20,8 +20,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _quick_and_english(monkeypatch):
-    monkeypatch.setattr(calls, "FIRST_WAIT", 0)
-    monkeypatch.setattr(calls, "MAX_JITTER", 0)
+    monkeypatch.setattr(rounds, "FIRST_WAIT", 0)
+    monkeypatch.setattr(rounds, "MAX_JITTER", 0)
     yield
     translation.deactivate()
 

@@ -13,8 +13,17 @@ django.setup()
 
 from obh_django import services  # noqa: E402
 from obh_django.models import HistoryEntry, PaymentAttempt  # noqa: E402
-from obh_django.providers import BANKS, Hosted, http  # noqa: E402
-from obh_django.services import capture, delivery, hosted, refund_calls, results  # noqa: E402
+from obh_django.providers import http  # noqa: E402
+from obh_django.providers.obh import Hosted  # noqa: E402
+from obh_django.providers.registry import BANKS  # noqa: E402
+from obh_django.services import (
+    hosted,
+    outbox,
+    results,
+)
+from obh_django.services.bank import (
+    capture,
+)
 from obh_django.signals import payment_completed  # noqa: E402
 from obh_django.testing.tabs import browse  # noqa: E402
 
@@ -34,7 +43,7 @@ def arm_delivery(step):
         payment_completed.connect(die)
     if step == "after the receivers' commit":
         payment_completed.connect(
-            lambda **kwargs: delivery.transaction.on_commit(die, delivery.write_alias()), weak=False
+            lambda **kwargs: outbox.transaction.on_commit(die, outbox.write_alias()), weak=False
         )
 
 
@@ -50,7 +59,7 @@ def pay_through_obh(step):
 
 
 def serve_a_callback(step, bank, way_back):
-    arm(step, {"before the claim": (capture, "claim"), "after the claim": (BANKS[bank], "take")})
+    arm(step, {"before the claim": (capture, "claim"), "after the claim": (BANKS[bank], "verify")})
     arm(step, {"after the verify": (results, "record_money")})
     arm_delivery(step)
     if step == "before the settle":

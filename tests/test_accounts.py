@@ -10,7 +10,7 @@ from django.views.debug import ExceptionReporter
 
 from obh_django import services
 from obh_django.exceptions import CheckoutError, CheckoutInProgress, InvalidPayment
-from obh_django.providers import BANKS
+from obh_django.providers.registry import BANKS
 from obh_django.testing import OBH
 from obh_django.testing.tabs import browse
 from tests.helpers import fresh, heard, prepare, start

@@ -19,7 +19,8 @@ from hypothesis import strategies as st
 from obh_django import services
 from obh_django.exceptions import OutcomeUnknown, ServiceRefused
 from obh_django.models import ProviderState
-from obh_django.providers import BANKS, http
+from obh_django.providers import http
+from obh_django.providers.registry import BANKS
 from tests.helpers import at_obh, attempts, fresh, heard, post_webhook, prepare, start
 
 pytestmark = pytest.mark.slow

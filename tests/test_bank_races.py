@@ -9,8 +9,8 @@ from django.db import connection, transaction
 from obh_django import services
 from obh_django.exceptions import CheckoutError, NeedsReview, ReconciliationError
 from obh_django.models import BankSession, ProviderState, Refund
-from obh_django.providers import BANKS
-from obh_django.services.delivery import undelivered
+from obh_django.providers.registry import BANKS
+from obh_django.services.outbox import undelivered
 from obh_django.signals import payment_completed, payment_failed
 from obh_django.testing.tabs import browse
 from tests import helpers

@@ -5,7 +5,7 @@ from django.db import transaction
 
 from obh_django import services
 from obh_django.exceptions import InvalidPayment, OrderAlreadyPaid, OutcomeUnknown, ReconciliationError
-from obh_django.providers import BANKS
+from obh_django.providers.registry import BANKS
 from obh_django.services.transactions import write_alias
 from obh_django.testing.tabs import browse
 from tests import helpers
@@ -140,7 +140,7 @@ def test_a_verify_that_lands_after_staff_closed_its_claim_goes_to_staff(obh, ban
         clock.advance(minutes=31)
         services.close_attempt(attempt)
 
-    with meanwhile(BANKS[bank], "take", staff_close):
+    with meanwhile(BANKS[bank], "verify", staff_close):
         obh.pay(attempt)
     assert list(fresh(attempt).review_reasons) == ["late"]
     assert (services.accept_payment(attempt).outcome, obh.kept()) == ("paid", 50_000)

@@ -17,8 +17,9 @@ from obh_django.exceptions import (
     PaymentRejected,
     ServiceRefused,
 )
-from obh_django.providers import Hosted, http
-from obh_django.services import calls
+from obh_django.providers import http
+from obh_django.providers.obh import Hosted
+from obh_django.services.calling import rounds
 from tests.helpers import start
 
 URL = "https://obh.invalid/api/v1/payments"
@@ -45,8 +46,8 @@ def api(obh, settings):
 @pytest.fixture
 def waits(monkeypatch):
     waits = []
-    monkeypatch.setattr(calls, "FIRST_WAIT", 0.25)
-    monkeypatch.setattr(calls, "MAX_JITTER", 0.1)
+    monkeypatch.setattr(rounds, "FIRST_WAIT", 0.25)
+    monkeypatch.setattr(rounds, "MAX_JITTER", 0.1)
     monkeypatch.setattr(time, "sleep", waits.append)
     return waits
 
@@ -196,7 +197,7 @@ def test_an_error_leaves_the_frames_of_its_call_behind():
         raise OutcomeUnknown("No answer.")
 
     with pytest.raises(OutcomeUnknown) as caught:
-        calls.run(calls.send(call))
+        rounds.run(rounds.send(call))
     assert SECRET not in ExceptionReporter(None, caught.type, caught.value, caught.tb).get_traceback_html()
 
 

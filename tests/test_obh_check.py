@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 import pytest
 from django.core.management import CommandError, call_command
 
-from obh_django.providers import BANKS
-from obh_django.services import trial
+from obh_django.providers.registry import BANKS
+from obh_django.services.bank import trial
 from tests.helpers import attempts, heard
 
 

@@ -8,8 +8,11 @@ from django.test import Client
 
 from obh_django import services
 from obh_django.exceptions import CheckoutInProgress, OutcomeUnknown, PaymentRejected
-from obh_django.providers import BANKS, Finance, http
-from obh_django.services import calls, recovery
+from obh_django.providers import http
+from obh_django.providers.obh import Finance
+from obh_django.providers.registry import BANKS
+from obh_django.services.calling import rounds
+from obh_django.services.worker import passes
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, fresh, heard, prepare, raising, receiving, start
 from tests.test_recovery import run
@@ -73,7 +76,7 @@ def test_a_slow_provider_is_spared_the_waiting_pages_and_still_takes_payments(
     obh, client, clock, monkeypatch
 ):
     waiting = start("waiting")
-    monkeypatch.setattr(calls, "BRIEF_SECONDS", 0.05)
+    monkeypatch.setattr(rounds, "BRIEF_SECONDS", 0.05)
     obh.server.latency = 0.2
     for _ in range(2):
         for _ in range(5):
@@ -189,8 +192,8 @@ def test_one_banks_hanging_claims_do_not_hold_back_anothers(obh, clock, monkeypa
     obh.come_up()
     clock.advance(seconds=5)
 
-    zarinpal_is_paid, take = threading.Event(), BANKS["sadad"].take
-    monkeypatch.setattr(BANKS["sadad"], "take", lambda *args: zarinpal_is_paid.wait(20) and take(*args))
+    zarinpal_is_paid, take = threading.Event(), BANKS["sadad"].verify
+    monkeypatch.setattr(BANKS["sadad"], "verify", lambda *args: zarinpal_is_paid.wait(20) and take(*args))
     with receiving(payment_completed, lambda **kwargs: zarinpal_is_paid.set()):
         assert services.retry_pending(workers=1).completed == 4
 
@@ -226,7 +229,7 @@ def test_money_that_is_paid_during_a_long_pass_does_not_wait_for_its_end(obh, cl
     clock.advance(minutes=16)
     just_paid = obh.pay(start("just-paid"), come_back=False)
     obh.calls.clear()
-    monkeypatch.setattr(recovery, "TOP_UP_SECONDS", 0)
+    monkeypatch.setattr(passes, "TOP_UP_SECONDS", 0)
     services.retry_pending(workers=1, progress=lambda tally: tally.read == 1 and clock.advance(minutes=1))
     assert [call.target for call in obh.calls].index(just_paid.reference) < 6
 
@@ -363,7 +366,7 @@ def slow_reports(obh, clock, monkeypatch):
         return report(*args)
 
     monkeypatch.setattr(Finance, "report", slowly)
-    monkeypatch.setattr(recovery, "TOP_UP_SECONDS", 0.001)
+    monkeypatch.setattr(passes, "TOP_UP_SECONDS", 0.001)
 
 
 def test_a_long_pass_delivers_a_signal_that_falls_due_meanwhile(obh, slow_reports):

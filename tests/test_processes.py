@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from obh_django import services
 from obh_django.models import Refund
-from obh_django.providers import BANKS
+from obh_django.providers.registry import BANKS
 from obh_django.services.transactions import write_alias
 from tests.helpers import attempts, commits, fresh, heard, prepare, spawn, start, wait_until
 
@@ -81,7 +81,8 @@ def test_after_sigkill_in_a_callback_cron_alone_takes_the_money_in_time(obh, req
 
 
 REFUND_STEPS = product(
-    [code for code, bank in BANKS.items() if bank.can_refund], ["after it is stored", "after it is sent"]
+    [code for code, bank in BANKS.items() if bank.defines("refund")],
+    ["after it is stored", "after it is sent"],
 )
 
 

@@ -12,9 +12,9 @@ from django.test import Client
 from obh_django import services
 from obh_django.exceptions import CheckoutError, NeedsReview, ReconciliationError
 from obh_django.models import HistoryEntry
-from obh_django.providers import Hosted
-from obh_django.services import delivery
-from obh_django.services.delivery import deliver, undelivered
+from obh_django.providers.obh import Hosted
+from obh_django.services import outbox
+from obh_django.services.outbox import deliver, undelivered
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed, payment_needs_review
 from tests.helpers import (
@@ -224,7 +224,7 @@ def test_a_refund_that_races_a_recovering_signal_leaves_no_review(obh, monkeypat
             obh.retry_pending()
     recovering = list(undelivered().filter(signal="payment_needs_review").select_related("attempt"))
     worker = Thread(target=race, args=[partial(deliver, recovering)])
-    withdrawing_completion = delivery.withdrawing_completion
+    withdrawing_completion = outbox.withdrawing_completion
 
     @contextmanager
     def then_a_worker_delivers(attempt):
@@ -233,7 +233,7 @@ def test_a_refund_that_races_a_recovering_signal_leaves_no_review(obh, monkeypat
             worker.join(0.3)  # It finishes only if the refund has not locked it out.
             yield found
 
-    monkeypatch.setattr(delivery, "withdrawing_completion", then_a_worker_delivers)
+    monkeypatch.setattr(outbox, "withdrawing_completion", then_a_worker_delivers)
     services.mark_refunded(attempt)
     worker.join()
     assert (undelivered().count(), fresh(attempt).review_reasons) == (0, {})
@@ -244,7 +244,7 @@ def test_a_return_that_loses_the_race_waits_for_an_objection(obh, monkeypatch):
 
     def a_rival_records():
         with monkeypatch.context() as patch:  # The rival commits, and has yet to deliver.
-            patch.setattr(delivery, "after_commit", lambda *args: None)
+            patch.setattr(outbox, "after_commit", lambda *args: None)
             services.sync_payment(attempt)
 
     with (
@@ -257,13 +257,13 @@ def test_a_return_that_loses_the_race_waits_for_an_objection(obh, monkeypatch):
 
 
 def test_a_return_sees_an_objection_that_a_rival_delivered(obh, monkeypatch):
-    attempt, after_commit = obh.pay(start(success_url="/thanks/"), come_back=False), delivery.after_commit
+    attempt, after_commit = obh.pay(start(success_url="/thanks/"), come_back=False), outbox.after_commit
 
     def once_a_rival_has_delivered(aliases, action):
         deliver(list(undelivered().select_related("attempt")))
         after_commit(aliases, action)
 
-    monkeypatch.setattr(delivery, "after_commit", once_a_rival_has_delivered)
+    monkeypatch.setattr(outbox, "after_commit", once_a_rival_has_delivered)
     with receiving(payment_completed, raising(NeedsReview("Out of stock."))):
         page = Client().get(f"/obh/return/?obh_reference={attempt.reference}")
     assert (fresh(attempt).outcome, page.get("Location")) == ("review", None)

@@ -12,7 +12,7 @@ from django.utils import timezone
 from obh_django import services
 from obh_django.management.commands import retry_pending as command
 from obh_django.services import hosted, retry_pending
-from obh_django.services.settling import check_by
+from obh_django.services.pacing import check_by
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, commits, conflict, fresh, heard, prepare, raising, receiving, start
 

@@ -8,13 +8,14 @@ from django.db import transaction
 
 from obh_django import services, signals
 from obh_django.exceptions import InvalidPayment, NeedsReview, ReconciliationError
-from obh_django.providers import BANKS
-from obh_django.services import delivery, refund_calls
+from obh_django.providers.registry import BANKS
+from obh_django.services import outbox
+from obh_django.services.bank import refunding
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_refunded
 from tests.helpers import commits, fresh, heard, late, meanwhile, raising, receiving, start
 
-REFUNDING = [code for code, bank in BANKS.items() if bank.can_refund]
+REFUNDING = [code for code, bank in BANKS.items() if bank.defines("refund")]
 
 
 @pytest.fixture
@@ -183,7 +184,7 @@ def test_an_order_is_not_fulfilled_while_its_whole_refund_is_pending(obh, clock,
 def test_an_order_that_waits_for_its_whole_refund_is_left_to_staff(obh, client, clock):
     obh.use_bank("mellat")
     tab = obh.open_tab(attempt := start()).pay()
-    with mock.patch.object(delivery, "deliver", side_effect=SystemExit), pytest.raises(SystemExit):
+    with mock.patch.object(outbox, "deliver", side_effect=SystemExit), pytest.raises(SystemExit):
         tab.come_back()
     obh.drop_answer()
     services.refund_payment(attempt)
@@ -201,7 +202,7 @@ def test_an_unclear_refund_reaches_staff_although_the_process_dies_before_it_say
     attempt = paid("mellat")
     obh.inject("lost_request", on="refund")
     with (
-        mock.patch.object(refund_calls, "_flag_if_overdue", side_effect=SystemExit),
+        mock.patch.object(refunding, "_flag_if_overdue", side_effect=SystemExit),
         pytest.raises(SystemExit),
     ):
         services.refund_payment(attempt, amount=30_000)

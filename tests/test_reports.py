@@ -8,8 +8,10 @@ from django.db import transaction
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OutcomeUnknown
-from obh_django.providers import BANKS, Finance, http
-from obh_django.services import reconciliation
+from obh_django.providers import http
+from obh_django.providers.obh import Finance
+from obh_django.providers.registry import BANKS
+from obh_django.services import review
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
 from tests.helpers import commits, fresh, heard, history, meanwhile, prepare, raising, receiving, start
@@ -127,7 +129,7 @@ def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff_once(on_credit):
         attempt = services.confirm_delivery(on_credit)
     assert (attempt.outcome, list(attempt.review_reasons)) == ("paid", ["delivery_refused"])
     assert heard().count("needs_review 1") == 1
-    assert not reconciliation.dismiss_review(attempt).needs_review
+    assert not review.dismiss_review(attempt).needs_review
 
 
 def test_a_notice_that_gets_through_later_ends_its_review(obh, on_credit):

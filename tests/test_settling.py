@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from obh_django import services
-from obh_django.providers import Hosted
+from obh_django.providers.obh import Hosted
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
 from tests.helpers import (

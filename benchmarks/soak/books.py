@@ -17,7 +17,7 @@ from obh_django.models import (
     SessionState,
     balance,
 )
-from obh_django.services.delivery import undelivered
+from obh_django.services.outbox import undelivered
 from obh_django.testing.faults import DIVERTED, REFUSED
 from obh_django.testing.server import StandIn
 

@@ -12,7 +12,7 @@ from example_project.shop.admin import send_order
 from example_project.shop.models import Order
 from obh_django import services
 from obh_django.models import HistoryEntry, PaymentAttempt
-from obh_django.services.delivery import FAILURES_BEFORE_REVIEW
+from obh_django.services.outbox import FAILURES_BEFORE_REVIEW
 
 #: Digipay's numbers for how a customer paid.
 CARD, CREDIT = 0, 5

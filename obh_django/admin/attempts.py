@@ -20,7 +20,7 @@ from obh_django.admin.finding import Attempts
 from obh_django.admin.periods import DateFilter
 from obh_django.models import PaymentAttempt
 from obh_django.models.queries import AttemptQuerySet
-from obh_django.services import backlog
+from obh_django.services.worker import backlog
 from obh_django.views import never_atomic
 
 

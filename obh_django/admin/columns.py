@@ -14,8 +14,9 @@ from django.utils.translation import gettext
 from obh_django import dates
 from obh_django.models import Event, PaymentAttempt, Reason
 from obh_django.models.queries import AttemptQuerySet
-from obh_django.providers import BANKS, Hosted
-from obh_django.services.delivery import undelivered
+from obh_django.providers.obh import Hosted
+from obh_django.providers.registry import BANKS
+from obh_django.services.outbox import undelivered
 from obh_django.templatetags.obh import rials, tomans
 
 

@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django.models import PaymentAttempt, Reason, SessionState, Status, balance
 from obh_django.models.session import GOING_BACK
-from obh_django.services import delivery
+from obh_django.services import outbox
 from obh_django.templatetags.obh import rials
 
 _FIND_AND_LINK = _(
@@ -211,7 +211,7 @@ def summary(attempt: PaymentAttempt) -> str:
 
 
 def _about_money(attempt: PaymentAttempt) -> list[Any]:
-    if unsent := delivery.unsent_completions(attempt):
+    if unsent := outbox.unsent_completions(attempt):
         failing = _("Paid, not yet fulfilled: the shop's code failed, and will be tried again. %(error)s")
         waiting = _("Paid, not yet fulfilled: the shop's code has not been told yet.")
         facts = [failing % {"error": unsent[0].last_error} if unsent[0].failures else waiting]

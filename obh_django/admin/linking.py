@@ -11,9 +11,9 @@ from obh_django import dates
 from obh_django.admin.columns import name_of
 from obh_django.admin.outcomes import EXPECTED_ERRORS, explain
 from obh_django.models import PaymentAttempt, Status
-from obh_django.providers import Hosted
-from obh_django.providers.values import Payment
-from obh_django.services import reconciliation
+from obh_django.providers.obh import Hosted
+from obh_django.providers.obh.values import Payment
+from obh_django.services import review
 from obh_django.templatetags.obh import rials
 
 #: OBH's clock and ours may differ by this much before a payment counts as older than its attempt.
@@ -25,7 +25,7 @@ def preview(attempt: PaymentAttempt, posted: QueryDict) -> dict[str, Any]:
     if (reference := posted.get("reference")) is None:
         return {"reference": attempt.offered_reference}
     try:
-        payment = reconciliation.find_payment(attempt, reference)
+        payment = review.find_payment(attempt, reference)
     except EXPECTED_ERRORS as error:
         return {"reference": reference, "link_error": explain(error)}
     is_foreign = payment.external_order_id != attempt.external_order_id

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from obh_django import services
 from obh_django.admin import forms, linking
 from obh_django.models import Action, PaymentAttempt, balance
-from obh_django.services import reconciliation, refunds
+from obh_django.services import refunds, review
 from obh_django.services.decisions import Obstacle
 
 MAX_CHECKED_AT_ONCE = 20
@@ -67,15 +67,15 @@ OPERATIONS = {
             name="check",
             label=_("Check with OBH or the bank"),
             permission="check",
-            obstacle=reconciliation.why_not_check,
-            run=reconciliation.check_now,
+            obstacle=review.why_not_check,
+            run=review.check_now,
             most=MAX_CHECKED_AT_ONCE,
         ),
         Operation(
             name="link",
             label=_("Link a payment"),
             permission="reconcile",
-            obstacle=reconciliation.why_not_link,
+            obstacle=review.why_not_link,
             run=services.link_payment,
             recorded_as=[Action.LINKED],
             most=1,
@@ -90,7 +90,7 @@ OPERATIONS = {
             name="close",
             label=_("Close the attempt"),
             permission="reconcile",
-            obstacle=reconciliation.why_not_close,
+            obstacle=review.why_not_close,
             run=services.close_attempt,
             recorded_as=[Action.CLOSED, Action.CHANGED],
             warning=_("The shop stops waiting, and the customer can pay again. No money moves."),
@@ -99,7 +99,7 @@ OPERATIONS = {
             name="accept",
             label=_("Accept the payment"),
             permission="reconcile",
-            obstacle=reconciliation.why_not_accept,
+            obstacle=review.why_not_accept,
             run=services.accept_payment,
             recorded_as=[Action.ACCEPTED],
             warning=_("This money will pay its order, and the shop will fulfil it."),
@@ -147,8 +147,8 @@ OPERATIONS = {
             name="dismiss",
             label=_("Dismiss the review"),
             permission="reconcile",
-            obstacle=reconciliation.why_not_dismiss,
-            run=reconciliation.dismiss_review,
+            obstacle=review.why_not_dismiss,
+            run=review.dismiss_review,
             recorded_as=[Action.DISMISSED],
             warning=_(
                 "This moves no money, and adds none to the books. Say in the note what you found and did."
@@ -158,8 +158,8 @@ OPERATIONS = {
             name="deliver",
             label=_("Deliver the signal now"),
             permission="reconcile",
-            obstacle=reconciliation.why_not_deliver,
-            run=reconciliation.deliver_now,
+            obstacle=review.why_not_deliver,
+            run=review.deliver_now,
             most=MAX_CHECKED_AT_ONCE,
         ),
     ]

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from obh_django.admin import guidance
 from obh_django.exceptions import CheckoutError, ReconciliationError
 from obh_django.models import HistoryEntry, PaymentAttempt, Reason, Refund, RefundStatus, Status, balance
-from obh_django.services import delivery
+from obh_django.services import outbox
 from obh_django.templatetags.obh import rials, tomans
 
 EXPECTED_ERRORS = (CheckoutError, ImproperlyConfigured)
@@ -21,7 +21,7 @@ def after(name: str, attempt: PaymentAttempt, refund: Refund | None, *, has_chan
     if attempt.needs_review:
         reasons = _(", ").join(str(Reason(reason).label) for reason in attempt.review_reasons)
         return max(level, WARNING), text + " " + _("It needs review: %(reasons)s.") % {"reasons": reasons}
-    if delivery.unsent_completions(attempt):
+    if outbox.unsent_completions(attempt):
         level = max(level, WARNING)
     return level, text if refund else f"{text} {guidance.summary(attempt)}"
 

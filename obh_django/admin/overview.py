@@ -12,7 +12,7 @@ from obh_django.admin.columns import name_of
 from obh_django.books import banks
 from obh_django.books.periods import DAY, Period, today
 from obh_django.books.statement import Figures, Statement
-from obh_django.services import backlog
+from obh_django.services.worker import backlog
 
 MOST_DAYS = 93
 #: The height of the chart, in the units of its SVG.

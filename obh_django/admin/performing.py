@@ -18,8 +18,8 @@ from obh_django.admin.operations import Operation
 from obh_django.admin.outcomes import EXPECTED_ERRORS, Told
 from obh_django.logs import log
 from obh_django.models import HistoryEntry, PaymentAttempt
-from obh_django.services.delivery import undelivered
-from obh_django.services.settling import ASKABLE
+from obh_django.models.queries import ASKABLE
+from obh_django.services.outbox import undelivered
 
 #: With one slow call on top, this stays below a web server's 30 s.
 SECONDS_PER_REQUEST = 15

@@ -1,17 +1,15 @@
 """How each provider is doing."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Count, F, Q
 from django.utils import timezone
 
-from obh_django import accounts, providers
 from obh_django.books.statement import Statement
 from obh_django.models import BankSession, ProviderState, SessionState, Status
-from obh_django.services import monitoring
+from obh_django.providers.obh import Hosted
+from obh_django.services.worker.health import conditions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +42,7 @@ def success(statement: Statement) -> list[Success]:
         )
     )
     hosted = (
-        statement.attempts.filter(began, provider=providers.Hosted.code, is_open=None)
+        statement.attempts.filter(began, provider=Hosted.code, is_open=None)
         .values("environment", name=F("provider"))
         .annotate(
             visits=Count("reference"),
@@ -69,13 +67,7 @@ class Standing:
 
 def standings() -> list[Standing]:
     """Of each provider that takes new payments. A function's accounts appear only while they have trouble."""
-    states: dict[tuple[str, str], ProviderState] = {}
-    with suppress(ImproperlyConfigured):  # The system checks name it.
-        for account in accounts.listed():
-            states |= {(account.name, each.code): ProviderState() for each in providers.in_use(account)}
-    states |= {(state.account, state.provider): state for _each, state in monitoring.troubled_providers()}
     return [
-        Standing(account, code, state)
-        for (account, code), state in states.items()
-        if code != providers.Finance.code
+        Standing(each.provider.account.name, each.provider.code, each.shared if each.is_silent else each.own)
+        for each in conditions()
     ]

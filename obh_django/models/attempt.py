@@ -3,7 +3,7 @@ from __future__ import annotations
 import copy
 import logging
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from django.apps import apps
@@ -14,15 +14,15 @@ from django.utils import timezone
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
-from obh_django import accounts, providers
+from obh_django import accounts
 from obh_django.exceptions import CheckoutError, OutcomeUnknown
 from obh_django.logs import log
-from obh_django.models import rules, situations
+from obh_django.models import rules, schedule, situations
 from obh_django.models.base import ScheduledRow
 from obh_django.models.history import HistoryEntry, Origin
 from obh_django.models.queries import AttemptQuerySet, OrderProperty, load_orders
 from obh_django.models.report import Report
-from obh_django.models.session import BankSession, SessionState
+from obh_django.models.session import MAX_SHOWN, BankSession, Move, SessionState
 from obh_django.models.states import (
     INTERNAL_REASONS,
     OPEN,
@@ -33,6 +33,7 @@ from obh_django.models.states import (
     Reason,
     Status,
 )
+from obh_django.providers.obh import Finance, Hosted
 from obh_django.providers.values import Answer
 
 if TYPE_CHECKING:
@@ -73,6 +74,12 @@ class PaymentAttempt(ScheduledRow):
     #: Made by `obh_check --pay`. It has no order, so it sends no signal.
     is_trial = models.BooleanField(default=False, db_default=False)
     customer_mobile = models.CharField(_("mobile"), max_length=11, blank=True)
+    national_id = models.CharField(_("national id"), max_length=10, blank=True, default="", db_default="")
+    #: Rials by IBAN, and the basket. Each is null if the checkout gave none.
+    shares = models.JSONField(null=True)
+    items = models.JSONField(null=True)
+    #: Where its customer checked out, such as "https://www.shop.example", if that is one of the shop's hosts.
+    checkout_origin = models.CharField(max_length=300, blank=True, default="", db_default="")
     success_url = models.TextField(blank=True)
     failure_url = models.TextField(blank=True)
     created_at = models.DateTimeField(_("created"))
@@ -87,7 +94,7 @@ class PaymentAttempt(ScheduledRow):
     review_reasons = models.JSONField(default=dict)
     #: A completed payment that a webhook reported under this attempt's `external_order_id`.
     offered_reference = models.CharField(max_length=48, blank=True)
-    #: Set while one of its sessions is being taken. Until then nothing can end the attempt.
+    #: Set while one of its sessions is being verified. Until then nothing can end the attempt.
     claimed_at = models.DateTimeField(null=True)
     #: When the customer came back from a hosted payment that they may have made, and OBH had not confirmed.
     unconfirmed_since = models.DateTimeField(null=True)
@@ -97,6 +104,8 @@ class PaymentAttempt(ScheduledRow):
     #: What was taken, which differs from what was asked for when the payment does not match.
     received_amount = models.BigIntegerField(null=True)
     received_environment = models.CharField(max_length=8, blank=True)
+    #: What the shop pays the bank for it, where the bank says so.
+    fee = models.BigIntegerField(_("fee"), null=True)
     trace_number = models.CharField(_("trace number"), max_length=64, blank=True)
     reference_number = models.CharField(_("bank reference number"), max_length=64, blank=True)
     masked_card_number = models.CharField(_("card"), max_length=64, blank=True)
@@ -114,7 +123,7 @@ class PaymentAttempt(ScheduledRow):
     #: When a page last started a round of calls about it, and when the customer first came back.
     polled_at = models.DateTimeField(null=True)
     returned_at = models.DateTimeField(null=True)
-    #: When the pay page last had no session to give, unless it has given one since.
+    #: When it could not be sent, unless its customer has been given a way to pay since.
     session_wanted_at = models.DateTimeField(null=True)
 
     objects = AttemptQuerySet.as_manager()
@@ -188,7 +197,8 @@ class PaymentAttempt(ScheduledRow):
         return cls.current().get(pk=attempt.pk)
 
     def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
-        self.__dict__.pop("order", None)
+        vars(self).pop("order", None)
+        vars(self).pop("sessions", None)
         super().refresh_from_db(*args, **kwargs)
 
     @property
@@ -209,11 +219,26 @@ class PaymentAttempt(ScheduledRow):
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickle may be cached or queued, and an account holds credentials.
-        return {name: value for name, value in super().__getstate__().items() if name != "merchant"}
+        return {
+            name: value
+            for name, value in super().__getstate__().items()
+            if name not in ("merchant", "sessions")
+        }
 
     @property
     def is_direct(self) -> bool:
-        return self.provider in providers.BANKS
+        return self.provider != Hosted.code
+
+    @property
+    def is_reported(self) -> bool:
+        """OBH takes reports of its own gateways only, and limits the length of an order's id."""
+        is_short = len(self.external_order_id.partition("~")[0]) <= Finance.max_order_id_length
+        return self.reports_to_obh and self.provider in Finance.gateways and is_short
+
+    @cached_property
+    def sessions(self) -> list[BankSession]:
+        """Those that a bank has opened, oldest first. `version` guards their states, so decide on these."""
+        return list(self.read_sessions().exclude(state=SessionState.UNOPENED)) if self.is_direct else []
 
     @property
     def outcome(self) -> str:
@@ -244,15 +269,19 @@ class PaymentAttempt(ScheduledRow):
         return in_window and self.environment == self.merchant.environment()
 
     @property
+    def is_used_up(self) -> bool:
+        return sum(bool(each.shown_at) for each in self.sessions) >= MAX_SHOWN
+
+    @property
     def can_be_synced(self) -> bool:
         is_readable = self.reference is not None and self.status in TRANSITIONS and not self.is_direct
-        return bool(self.is_open) or is_readable
+        return bool(self.is_open or self.check_at) or is_readable
 
     def unchanged(self) -> models.QuerySet[Any]:
         return super().unchanged().filter(version=self.version)
 
     def read_sessions(self) -> models.QuerySet[BankSession]:
-        """Its sessions, oldest first, from the write database. Each has this instance as its attempt."""
+        """All its sessions, oldest first, from the write database. Each has this instance as its attempt."""
         return self.bank_sessions.using(router.db_for_write(BankSession))
 
     def catch_up(self) -> bool:
@@ -280,6 +309,7 @@ class PaymentAttempt(ScheduledRow):
         origin: Origin,
         action: Action = Action.CHANGED,
         *,
+        moves: Sequence[Move] = (),
         answer: Answer | CheckoutError | None = None,
         detail: str = "",
         flag: Mapping[Reason, str] | None = None,
@@ -290,25 +320,19 @@ class PaymentAttempt(ScheduledRow):
     ) -> None:
         """The one place where state changes: a compare-and-set, committed with its history and events.
 
-        `also` runs in the same transaction. Sessions and refunds change there, so this version guards them too.
+        `moves` are its sessions' transitions. `also` writes any other row that this version should guard.
         """
-        now, after = timezone.now(), copy.copy(self)
-        vars(after).update(changes)
-        moved = after.status != self.status
-        if moved and after.status not in TRANSITIONS.get(self.status, ()):
-            raise ValueError(f"A {self.status} attempt cannot become {after.status}.")
-
-        after.review_reasons = rules.reasons(self, after, flag or {}, clear)
+        after = copy.copy(self)
+        vars(after).update(changes, sessions=self.sessions)
+        vars(self).pop("sessions")  # They change in place below, which only a commit makes true.
+        rules.check_transition(self, after, action)
         after.is_open = (after.status in OPEN) or None
-        columns: dict[str, Any] = {**changes, "version": self.version + 1}
-        if after.review_reasons != self.review_reasons:
-            columns.update(review_reasons=after.review_reasons, needs_review=bool(after.review_reasons))
-        if moved or "reference" in changes:
-            columns["check_at"], columns["watch_until"] = rules.first_check(after, now)
-            columns.update(is_open=after.is_open, unanswered_since=None, polled_at=None)
+        after.review_reasons = rules.reasons(self, after, flag or {}, clear)
+        moves = after._apply(moves)
+        columns = {**changes, **self._consequences(after, has_moves=bool(moves))}
 
         events = rules.events(self, after, pays=bool(changes.get("pays_order")), is_flagged=bool(flag))
-        is_news = moved or events or action != Action.CHANGED
+        is_news = after.status != self.status or events or action != Action.CHANGED
         events = [] if self.is_trial else events
         entries = (
             HistoryEntry.about(self, after.status, origin, action, events, answer, detail) if is_news else []
@@ -318,21 +342,53 @@ class PaymentAttempt(ScheduledRow):
         with transaction.atomic(using=alias):
             if not self.current().filter(pk=self.pk, version=self.version).update(**columns):
                 raise LostRace
+            for move in moves:
+                move.store()
             also()
-            if moved and self.is_direct and not after.is_open:
-                self.read_sessions().filter(state=SessionState.WAITING).update(state=SessionState.REFUSED)
             if report_status := rules.report_status(self, after):
                 Report.file(self, report_status)
             for entry in entries:
                 entry.refund = refund
                 entry.save(using=alias)
-        vars(self).update(columns)
+        vars(self).update(columns, sessions=after.sessions)
         origin.events.extend(entry for entry in entries if entry.signal)
         if entries:
             self._log(entries[0], needs_review=Event.NEEDS_REVIEW in events)
 
+    def _apply(self, moves: Sequence[Move]) -> list[Move]:
+        """Make the moves in memory. An attempt that has ended also sets aside the sessions that waited for it."""
+        for move in moves:
+            move.apply()
+        self.sessions = sorted({*(move.session for move in moves), *self.sessions}, key=lambda each: each.pk)
+        waiting = [each for each in self.sessions if each.state == SessionState.WAITING and not self.is_open]
+        return [*moves, *(self._apply([each.set_aside() for each in waiting]) if waiting else ())]
+
+    def _consequences(self, after: PaymentAttempt, *, has_moves: bool) -> dict[str, Any]:
+        """The columns that follow from a change."""
+        now, columns = timezone.now(), dict[str, Any](version=self.version + 1)
+        if after.review_reasons != self.review_reasons:
+            columns.update(review_reasons=after.review_reasons, needs_review=bool(after.review_reasons))
+        if is_new_phase := (after.status, after.reference) != (self.status, self.reference):
+            columns.update(is_open=after.is_open, unanswered_since=None, polled_at=None)
+            if after.status == Status.ABANDONED and after.reference and not after.is_direct:
+                columns["watch_until"] = after.watch_until = now + schedule.HOSTED_WATCH
+        if is_new_phase or after.claimed_at != self.claimed_at:
+            columns["check_at"] = schedule.next_due(after, now, has_changed=True)
+        elif has_moves and (due := schedule.next_due(after, now, has_changed=True)):
+            columns["check_at"] = min(due, self.check_at or due)  # A visitor must not put the worker off.
+        return columns
+
     def _log(self, entry: HistoryEntry, *, needs_review: bool) -> None:
-        level, message = logging.INFO, f"Attempt {entry.action} by {entry.route}: {self.status}"
+        facts = (entry.action, entry.route, f"{self.status} {entry.code}".strip())
         if needs_review:
-            level, message = logging.ERROR, f"{message}, and needs review ({', '.join(self.review_reasons)})"
-        log(level, f"{message} {entry.code}".strip(), self, request_id=entry.request_id)
+            level, template = logging.ERROR, "Attempt %s by %s: %s, and needs review (%s)"
+            log(
+                level,
+                template,
+                *facts,
+                ", ".join(self.review_reasons),
+                attempt=self,
+                request_id=entry.request_id,
+            )
+        else:
+            log(logging.INFO, "Attempt %s by %s: %s", *facts, attempt=self, request_id=entry.request_id)

@@ -30,7 +30,5 @@ def left(attempt: PaymentAttempt) -> int:
 
 def is_being_refunded(attempt: PaymentAttempt) -> bool:
     """Whether refunds that are made or pending cover the whole payment."""
-    if not attempt.is_direct:  # Only a bank's refund is ever pending.
-        return False
     amounts = [each.amount for each in refunds(attempt).exclude(status=RefundStatus.FAILED)]
     return bool(amounts) and sum(amounts) >= (attempt.received_amount or 0)

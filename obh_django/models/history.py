@@ -105,7 +105,7 @@ class HistoryEntry(Row):
                 detail=detail,
                 code=(answer and answer.code) or "",
                 request_id=(answer and answer.request_id) or "",
-                replayed=isinstance(answer, Answer) and answer.replayed,
+                replayed=bool(getattr(answer, "repeated", False)),
                 signal=event,
                 # This process delivers it next, so others leave it alone for a while.
                 deliver_at=now + schedule.LEASE if event else None,

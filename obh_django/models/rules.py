@@ -6,9 +6,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, TypedDict
 
-from obh_django.models import schedule
-from obh_django.models.states import FAILURES, PAYMENT_REASONS, Event, Reason, Status
-from obh_django.providers import Hosted
+from obh_django.models.states import FAILURES, PAYMENT_REASONS, TRANSITIONS, Action, Event, Reason, Status
 
 if TYPE_CHECKING:
     from obh_django.models import PaymentAttempt
@@ -26,10 +24,10 @@ class Changes(TypedDict, total=False):
     checkout_url: str
     claimed_at: datetime | None
     unconfirmed_since: datetime
-    check_at: datetime
-    completed_at: datetime
-    booked_at: datetime
-    received_amount: int
+    completed_at: datetime | None
+    booked_at: datetime | None
+    received_amount: int | None
+    fee: int | None
     received_environment: str
     trace_number: str
     reference_number: str
@@ -37,6 +35,13 @@ class Changes(TypedDict, total=False):
     card_last_four: str
     refunded_sum: int
     refunded_at: datetime
+
+
+def check_transition(before: PaymentAttempt, after: PaymentAttempt, action: Action) -> None:
+    """Only the decision that no money ever arrived can undo a completion."""
+    allowed = {Status.FAILED} if action == Action.NOT_RECEIVED else TRANSITIONS.get(before.status, ())
+    if after.status not in (before.status, *allowed):
+        raise ValueError(f"A {before.status} attempt cannot become {after.status}.")
 
 
 def reasons(
@@ -69,19 +74,9 @@ def events(before: PaymentAttempt, after: PaymentAttempt, *, pays: bool, is_flag
     return [event for event, has_happened in happened.items() if has_happened]
 
 
-def first_check(after: PaymentAttempt, now: datetime) -> tuple[datetime | None, datetime | None]:
-    """The `check_at` and `watch_until` of an attempt with a new status or reference."""
-    if after.is_open:
-        return now + schedule.FIRST_READ, after.watch_until
-    # A bank keeps nothing that is not verified, so only hosted money can come late.
-    if after.status == Status.ABANDONED and after.reference and not after.is_direct:
-        return now + schedule.FIRST_WATCH, now + Hosted.late_money_within
-    return None, after.watch_until
-
-
 def report_status(before: PaymentAttempt, after: PaymentAttempt) -> str | None:
     """What OBH should now be told. "completed" is not here: it waits for its signal to be delivered."""
-    if not after.reports_to_obh or before.status == Status.STARTED:
+    if not after.is_reported or before.status == Status.STARTED:
         return None
     if after.refunded_at and not before.refunded_at:
         return Status.CANCELLED

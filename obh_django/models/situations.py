@@ -15,7 +15,7 @@ from obh_django.models import balance
 from obh_django.models.history import HistoryEntry
 from obh_django.models.session import GOING_BACK, UNPAID, BankSession, SessionState
 from obh_django.models.states import Event, Outcome, Reason, Status
-from obh_django.providers import Hosted
+from obh_django.providers.obh import Hosted
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -113,7 +113,7 @@ def _of_open(attempt: PaymentAttempt) -> Situation:
 
 
 def _of_unpaid(attempt: PaymentAttempt) -> Situation:
-    states = set(attempt.read_sessions().values_list("state", flat=True)) if attempt.is_direct else set()
+    states = {each.state for each in attempt.sessions}
     if states & {SessionState.CLOSED, SessionState.STRAY}:
         return Situation.CLOSED
     return Situation.NOT_PAID if states.isdisjoint(GOING_BACK) else Situation.GOING_BACK
@@ -125,7 +125,7 @@ def of_session(session: BankSession) -> Situation:
         return Situation.GOING_BACK
     if session.state in (*UNPAID, SessionState.LAPSED):
         return Situation.NOT_PAID
-    if session.state == SessionState.WAITING:
+    if session.state in (SessionState.WAITING, SessionState.SURPLUS) or session.unread_callbacks:
         return Situation.CONFIRMING
     if session.state == SessionState.STRAY and Reason.STRAY in session.attempt.review_reasons:
         return Situation.REVIEW

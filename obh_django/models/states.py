@@ -1,4 +1,4 @@
-"""The state machine, and the words that history and review are written in."""
+"""An attempt's state machine, and the words that history and review are written in."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -109,6 +109,8 @@ class Action(models.TextChoices):
     REFUND_DONE = "refund_done", _("Refund made")
     REFUND_FAILED = "refund_failed", _("Refund failed")
     HANDED_OVER = "handed_over", _("Delivery confirmed to the bank")
+    REFUSED = "refused", _("The shop refused the payment")
+    NOT_RECEIVED = "not_received", _("Marked as never received")
     RESENT = "resent", _("Signal sent again")
     ERASED = "erased", _("Personal data erased")
 

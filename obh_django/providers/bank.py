@@ -205,13 +205,13 @@ class Bank(Provider):
 
     def validate(self) -> None:
         """Raise ImproperlyConfigured unless calls can be made."""
+        for module, package in self.packages.items():
+            if find_spec(module) is None:
+                raise ImproperlyConfigured(f"{self.name} needs {module}. Install {package}.")
         for name in self.config:
             self.config[name]
         self.check_settings()
         self.network_path()
-        for module, package in self.packages.items():
-            if find_spec(module) is None:
-                raise ImproperlyConfigured(f"{self.name} needs {module}. Install {package}.")
 
     def network_path(self) -> tuple[str, Secret | None]:
         return self.base_url, self.account.bank_proxy()

@@ -87,6 +87,7 @@ def read_callback(bank: Bank, purchase: Purchase, fields: Mapping[str, str]) -> 
             callback,
             paid=bool(callback.paid),
             code=bank.redacted(callback.code),
+            message=bank.redacted(callback.message, 300),
             receipt=_whole(callback.receipt, MAX_RECEIPT_LENGTH, "receipt"),
             reference_number=field_text(callback.reference_number),
             card=helpers.masked_card(callback.card),

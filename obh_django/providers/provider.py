@@ -22,7 +22,8 @@ class Channel:
     until: float
     timeout: float
     keeps_connections: bool = True
-    #: Requests that may have changed something at the provider.
+    #: How many were tried, and how many of those may have changed something at the provider.
+    requests: int = 0
     effective_requests: int = 0
     retry_after: float | None = None
 
@@ -69,6 +70,7 @@ class Provider(ABC):
         self, request: requests.Request, *, harmless: bool = False, timeout: float | None = None
     ) -> http.Response:
         channel, proxy = self._channel, self.network_path()[1]
+        channel.requests += 1
         try:
             response = http.exchange(
                 request,

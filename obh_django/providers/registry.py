@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
-from importlib.util import find_spec
 
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
@@ -23,7 +22,6 @@ _BUILT_IN = [
         *("Zarinpal", "Sadad", "Mellat", "Digipay", "Saman", "Zibal"),
         *("Parsian", "AsanPardakht", "Pasargad", "IranKish", "Sepehr", "SnappPay"),
     )
-    if find_spec(f"obh_django.providers.{name.lower()}")
 ]
 
 
@@ -80,14 +78,12 @@ def require_importable() -> None:
         raise ImproperlyConfigured(" ".join(problems))
 
 
-def not_installed(code: str) -> ImproperlyConfigured:
-    return ImproperlyConfigured(
+def installed(code: str) -> type[Bank]:
+    if bank := BANKS.get(code):
+        return bank
+    raise ImproperlyConfigured(
         f"The provider {code!r} is not installed, so its payments wait. Add it to OBH_PROVIDERS."
     )
-
-
-def name_of(code: str) -> str:
-    return BANKS[code].name if code in BANKS else Hosted.name if code == Hosted.code else code
 
 
 def banks_of(account: Account) -> list[Bank]:

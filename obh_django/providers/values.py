@@ -92,7 +92,9 @@ class Callback:
 
     paid: bool
     cancelled: bool = False
+    #: The bank's code, and what it means, for staff.
     code: str = ""
+    message: str = ""
     #: What a verify names the payment by, if not by its token. At most 191 characters.
     receipt: str = field(default="", repr=False)
     #: What the customer's own slip shows, if that is not the receipt.

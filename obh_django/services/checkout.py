@@ -1,6 +1,6 @@
 """Finds or opens an order's current attempt, and sends it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import translation
 
-from obh_django import providers, validation
+from obh_django import restrictions, validation
 from obh_django.exceptions import (
     CheckoutError,
     CheckoutInProgress,
@@ -18,16 +18,16 @@ from obh_django.exceptions import (
     OutcomeUnknown,
     PaymentConflict,
     PaymentRejected,
-    ServiceRefused,
 )
 from obh_django.models import LostRace, Origin, PaymentAttempt, Route, Status
 from obh_django.models.queries import of_order
 from obh_django.models.states import FAILURES
-from obh_django.providers.values import Answer, Conflict, Declined
-from obh_django.services import capture, drafts, orders, sessions, settling
-from obh_django.services.calls import Patience
-from obh_django.services.delivery import delivering
-from obh_django.services.outages import InOutage
+from obh_django.providers import Bank, registry
+from obh_django.providers.obh.values import Conflict
+from obh_django.providers.values import Answer, Declined
+from obh_django.services import drafts, orders, progress
+from obh_django.services.calling import Budget
+from obh_django.services.outbox import delivering
 from obh_django.services.transactions import refuse_in_transaction, write_alias
 from obh_django.validation import Details, Order, OrderIdentity
 
@@ -49,11 +49,14 @@ def prepare_payment(
     failure_url: "StrOrPromise | None" = None,
     replace: bool = False,
     account: str | None = None,
+    national_id: str | None = None,
+    shares: Mapping[str, int | Decimal | str] | None = None,
+    items: Sequence[Mapping[str, object]] | None = None,
 ) -> PaymentAttempt:
     """Find or store the order's current attempt. No payment is opened, so a transaction may be open."""
-    identity = validation.identify(order)
+    identity, rials = validation.identify(order), validation.amount(amount)
     details = Details(
-        amount=validation.amount(amount),
+        amount=rials,
         description=validation.description(description),
         gateway=validation.gateway(gateway),
         customer_mobile=validation.customer_mobile(customer_mobile),
@@ -61,10 +64,13 @@ def prepare_payment(
         success_url=validation.url("success_url", success_url),
         failure_url=validation.url("failure_url", failure_url),
         account=validation.account(account),
+        national_id=restrictions.national_id(national_id),
+        shares=restrictions.shares(shares, rials),
+        items=restrictions.items(items),
     )
-    providers.validate(details.account)
+    banks = registry.validate(details.account)
     with delivering(Route.CHECKOUT) as origin:
-        return _current_attempt(identity, details, replace, origin)
+        return _current_attempt(identity, details, banks, replace, origin)
 
 
 def start_payment(order: Order, **details: Any) -> PaymentAttempt:
@@ -74,14 +80,21 @@ def start_payment(order: Order, **details: Any) -> PaymentAttempt:
     answer = None
     if attempt.status == Status.STARTED:
         with delivering(Route.CHECKOUT) as origin:
-            answer = settling.sync(attempt, origin, Patience.full(attempt.merchant, InOutage.PROBE))
+            answer = progress.sync(attempt, origin, Budget.customer(attempt.merchant))
     if error := why_not_payable(attempt):
         raise (
             error
             if attempt.is_open or isinstance(error, OrderAlreadyPaid)
             else _as_told(error, answer, attempt)
         )
+    note_offered(attempt)
     return attempt
+
+
+def note_offered(attempt: PaymentAttempt) -> None:
+    """Its customer now has a way to pay it, so it no longer gives way to other details."""
+    if attempt.session_wanted_at:
+        attempt.write(session_wanted_at=None)
 
 
 def why_not_payable(attempt: PaymentAttempt) -> CheckoutError | None:
@@ -128,11 +141,11 @@ def _being_paid(attempt: PaymentAttempt) -> CheckoutError | None:
 
 
 def _is_usable(attempt: PaymentAttempt) -> bool:
-    return attempt.is_fresh and not sessions.is_used_up(attempt)
+    return attempt.is_fresh and not attempt.is_used_up
 
 
 def _current_attempt(
-    identity: OrderIdentity, details: Details, replace: bool, origin: Origin
+    identity: OrderIdentity, details: Details, banks: list[Bank], replace: bool, origin: Origin
 ) -> PaymentAttempt:
     looked_at: int | None = None
     look_error: CheckoutError | None = None
@@ -141,21 +154,27 @@ def _current_attempt(
         latest = attempts[-1] if attempts else None
         if error := orders.blocker(attempts) or (latest and _being_paid(latest)):
             raise error
-        draft = drafts.build(identity, details, latest)
+        draft = drafts.build(identity, details, latest, banks)
 
         if latest and latest.is_open:
             is_usable, is_same = _is_usable(latest), drafts.asks_the_same(latest, draft)
-            # Nobody has the URL of an attempt that could not be sent, so it need not be kept.
-            gives_way = replace or (latest.status == Status.STARTED and latest.unanswered_since is not None)
+            # Nobody has been sent to pay an attempt that could not be sent, so it need not be kept.
+            is_unsent = (
+                latest.unanswered_since if latest.status == Status.STARTED else latest.session_wanted_at
+            )
+            gives_way = replace or bool(is_unsent)
             if latest.status == Status.PENDING and looked_at is None:
                 looked_at = latest.pk
-                look_error = _look(latest, origin, must_know=not is_usable or (gives_way and not is_same))
+                is_ending = not is_usable or (gives_way and not is_same)
+                look_error = progress.flow_of(latest).look_before_checkout(
+                    latest, draft, origin, is_resumed=is_usable and is_same, is_ending=is_ending
+                )
                 continue
             if is_usable and is_same:
                 return _resume(latest, details, replace)
             if is_usable and not gives_way:
                 raise CheckoutInProgress(
-                    f"{latest} is open with another amount, gateway, mobile or account. "
+                    f"{latest} is open with another amount, gateway, mobile, account, national id or shares. "
                     "Pass replace=True to abandon it.",
                     attempt=latest,
                 )
@@ -170,21 +189,6 @@ def _current_attempt(
     raise CheckoutInProgress(
         "Other checkouts of this order keep coming first. Try again in a new transaction."
     )
-
-
-def _look(attempt: PaymentAttempt, origin: Origin, *, must_know: bool) -> CheckoutError | None:
-    """Find money that nobody has reported. Return what kept it from knowing."""
-    if attempt.is_direct:  # Its bank returns whatever is not claimed, so no call is needed.
-        capture.claim(attempt, origin)
-        return None
-    # An answer ends the attempt that `must_know`, so only failures could be repeated without limit.
-    if not settling.take_turn(attempt) and not (must_know and attempt.unanswered_since is None):
-        return OutcomeUnknown(f"{attempt} has only just been checked. Try again.", attempt=attempt)
-    try:
-        settling.sync(attempt, origin, Patience.brief(attempt.merchant, InOutage.HEED))
-    except (OutcomeUnknown, ServiceRefused) as error:
-        return error
-    return None
 
 
 def _resume(attempt: PaymentAttempt, details: Details, replace: bool) -> PaymentAttempt:

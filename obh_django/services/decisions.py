@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from obh_django.exceptions import ReconciliationError
 from obh_django.models import Origin, PaymentAttempt, Route
-from obh_django.services.delivery import delivering
+from obh_django.services.outbox import delivering
 
 #: Says why a decision does not apply, or returns None if it does.
 Obstacle = Callable[[PaymentAttempt], str | None]

@@ -1,17 +1,23 @@
 """Turns a checkout's details into an attempt that is ready to store."""
 
+from datetime import timedelta
 from uuid import UUID, uuid4
 
 from django.utils import timezone, translation
 
-from obh_django import providers, references, validation
+from obh_django import references, validation
 from obh_django.models import PaymentAttempt, Status, schedule
-from obh_django.providers import Bank, Hosted
-from obh_django.services import sessions
+from obh_django.providers import Bank
+from obh_django.providers.obh import Hosted
+from obh_django.services import results
+from obh_django.services.bank import choice
 from obh_django.validation import Details, OrderIdentity
 
 
-def build(identity: OrderIdentity, details: Details, latest: PaymentAttempt | None) -> PaymentAttempt:
+def build(
+    identity: OrderIdentity, details: Details, latest: PaymentAttempt | None, banks: list[Bank]
+) -> PaymentAttempt:
+    """`banks` are the account's. With none, the attempt is hosted."""
     account, public_id = details.account, uuid4()
     number = latest.number + 1 if latest else 1
     prefixed = validation.prefixed_id(identity.id, account)
@@ -29,17 +35,25 @@ def build(identity: OrderIdentity, details: Details, latest: PaymentAttempt | No
         description=details.description,
         environment=account.environment(),
         customer_mobile=details.customer_mobile,
+        national_id=details.national_id,
+        shares=details.shares,
+        items=details.items,
         metadata=details.metadata,
         language=translation.get_language() or "",
         created_at=timezone.now(),
-        check_at=schedule.after_sending(account.deadline()),
+        # By then the checkout that sends it will surely have stopped.
+        check_at=timezone.now() + timedelta(seconds=account.deadline()) + schedule.CLAIM_LEASE,
         **destinations(details, public_id),
     )
     attempt.merchant = account
-    if providers.banks_of(account):
-        attempt.provider = attempt.gateway = _first_bank(details).code
-        attempt.any_gateway, attempt.reports_to_obh = details.gateway is None, account.reports()
+    if banks:
+        attempt.gateway, attempt.any_gateway = details.gateway or "", details.gateway is None
+        attempt.provider = attempt.gateway = choice.first_bank(attempt, banks).code
+        attempt.reports_to_obh = account.reports()
         attempt.reference, attempt.checkout_url = references.new(), account.site_url(f"pay/{public_id}/")
+    elif details.national_id or details.shares:
+        field = "national_id" if details.national_id else "shares"
+        raise validation.invalid(field, "cannot be passed to hosted OBH. Use a bank that supports it")
     else:
         attempt.gateway = details.gateway or Hosted.default_gateway
         attempt.request_body = Hosted(account).encode(
@@ -61,9 +75,7 @@ def destinations(details: Details, public_id: UUID) -> dict[str, str]:
 
 
 def asks_the_same(stored: PaymentAttempt, draft: PaymentAttempt) -> bool:
-    if any(
-        getattr(stored, name) != getattr(draft, name) for name in ("amount", "customer_mobile", "account")
-    ):
+    if any(getattr(stored, name) != getattr(draft, name) for name in (*results.TERMS, "customer_mobile")):
         return False
     if stored.is_direct == draft.is_direct:
         return _named_gateway(stored) == _named_gateway(draft)
@@ -74,18 +86,3 @@ def asks_the_same(stored: PaymentAttempt, draft: PaymentAttempt) -> bool:
 
 def _named_gateway(attempt: PaymentAttempt) -> str | None:
     return None if attempt.any_gateway else attempt.gateway
-
-
-def _first_bank(details: Details) -> Bank:
-    banks = sessions.candidates(details.account, details.gateway)
-    if not banks:
-        codes = ", ".join(bank.code for bank in providers.banks_of(details.account))
-        raise validation.invalid("gateway", f"must name a bank that has credentials: {codes}")
-    for bank in banks:
-        if bank.accepts(details.amount, details.customer_mobile):
-            return bank
-    bank = banks[0]
-    if bank.needs_mobile and not details.customer_mobile:
-        raise validation.invalid("customer_mobile", f"is needed by {bank.name}")
-    most = f" to {bank.max_amount:,}" if bank.max_amount else ""
-    raise validation.invalid("amount", f"must be from {bank.min_amount or 1:,}{most} rials at {bank.name}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from django.db.models import QuerySet
 
 from obh_django.exceptions import CheckoutError, OrderAlreadyPaid, PaymentConflict
-from obh_django.models import PaymentAttempt
+from obh_django.models import Outcome, PaymentAttempt, Situation
 
 
 def siblings(attempt: PaymentAttempt) -> QuerySet[PaymentAttempt]:
@@ -21,9 +21,12 @@ def blocker(attempts: Iterable[PaymentAttempt]) -> CheckoutError | None:
     """Why the order of these attempts can take no more money: it is paid, or held."""
     for attempt in sorted(attempts, key=lambda each: not each.pays_order):
         if attempt.pays_order:
-            return OrderAlreadyPaid(
+            error = OrderAlreadyPaid(
                 f"{attempt} already pays this order. Do not charge again.", attempt=attempt
             )
+            if attempt.outcome != Outcome.PAID:  # A receiver has put it before staff.
+                error.user_message = Situation.REVIEW.message
+            return error
         if attempt.holds_order:
             return PaymentConflict(f"{attempt} holds this order until staff reconcile it.", attempt=attempt)
     return None

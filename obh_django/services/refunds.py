@@ -1,4 +1,4 @@
-"""The three decisions about a refund. One that goes through a bank is stored before `refund_calls` sends it."""
+"""The three decisions about a refund. One that goes through a bank is stored before `refunding` sends it."""
 
 import hashlib
 from decimal import Decimal
@@ -25,10 +25,12 @@ from obh_django.models import (
     schedule,
 )
 from obh_django.models.session import new_order_number
-from obh_django.providers import BANKS, Bank
-from obh_django.services import calls, outages, refund_calls
+from obh_django.providers import Bank, registry
+from obh_django.services import calling
+from obh_django.services.bank import refunding
+from obh_django.services.calling import Condition
 from obh_django.services.decisions import Decision
-from obh_django.services.delivery import delivering
+from obh_django.services.outbox import delivering
 from obh_django.services.transactions import refuse_in_any_transaction, write_alias
 
 Amount = int | Decimal | str | None
@@ -41,7 +43,8 @@ def why_not_refund(attempt: PaymentAttempt) -> str | None:
 
 
 def why_not_send(attempt: PaymentAttempt) -> str | None:
-    if attempt.status == Status.COMPLETED and not (attempt.is_direct and BANKS[attempt.provider].can_refund):
+    bank = registry.BANKS.get(attempt.provider)
+    if attempt.status == Status.COMPLETED and not (bank and bank.defines("refund")):
         return _("This provider cannot refund. Return the money yourself, and record it with mark_refunded.")
     if Reason.REPLAYED in attempt.review_reasons:
         return _("This receipt may be another payment's, so a refund could return someone else's money.")
@@ -65,7 +68,7 @@ def refund_payment(
     try:
         decision = Decision(attempt, why_not_send, user, note, version)
         attempt = refund.attempt = decision.attempt
-        bank = calls.bank_of(attempt, attempt.provider)
+        bank = calling.bank_of(attempt, attempt.provider)
         decision.apply(partial(_store, refund, amount, bank))
     except ReconciliationError:
         # Whatever stands in the way may be this very refund, sent a moment ago.
@@ -77,8 +80,12 @@ def refund_payment(
         return attempt
 
     with delivering(Route.RECONCILIATION, decision.user) as origin:
-        if refusal := refund_calls.send(refund, bank, origin):
-            raise _refusal(attempt, refusal.message, refusal.code)
+        refusal = refunding.send(refund, bank, origin)
+    if isinstance(refusal, refunding.NeverSent):
+        problem = _("The refund was not sent, so it is safe to try again. %(why)s") % {"why": refusal.message}
+        raise ReconciliationError(problem, attempt=attempt)
+    if refusal:
+        raise _refusal(attempt, refusal.message, refusal.code)
     return attempt
 
 
@@ -95,9 +102,9 @@ def _store(refund: Refund, amount: Amount, bank: Bank, origin: Origin) -> None:
         bank.validate()
     except ImproperlyConfigured as error:
         raise _refusal(attempt, str(error)) from None
-    if problem := bank.why_not_refund(refund_calls.order_for(refund)):
+    if problem := bank.why_not_refund(refunding.request_for(refund)):
         raise _refusal(attempt, problem)
-    if outages.is_down(bank):
+    if (known := Condition.of(bank)).is_silent or known.pause:
         raise ReconciliationError(
             _("The bank is down, so nothing was sent. Try again later."), attempt=attempt
         )
@@ -121,7 +128,7 @@ def mark_refunded(
         refund = Refund(
             attempt=attempt, amount=_within_what_is_left(attempt, amount), created_at=timezone.now()
         )
-        refund_calls.end(refund, RefundStatus.SUCCEEDED, origin, Action.REFUNDED)
+        refunding.end(refund, RefundStatus.SUCCEEDED, origin, Action.REFUNDED)
 
     return decision.apply(record)
 
@@ -139,7 +146,7 @@ def settle_refund(
     decision = Decision(PaymentAttempt.current().get(pk=refund.attempt_id), obstacle, user, note, version)
     status = RefundStatus.SUCCEEDED if succeeded else RefundStatus.FAILED
     return decision.apply(
-        lambda origin: refund_calls.end(balance.refunds(decision.attempt).get(pk=refund.pk), status, origin)
+        lambda origin: refunding.end(balance.refunds(decision.attempt).get(pk=refund.pk), status, origin)
     )
 
 

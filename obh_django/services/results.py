@@ -1,7 +1,8 @@
-"""Records how an attempt came out, in the same way for every provider."""
+"""What hosted and bank payments share: where the customer pays, and how a result is recorded."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Unpack
 
@@ -11,8 +12,21 @@ from django.utils import timezone
 from obh_django.logs import log
 from obh_django.models import Action, Origin, PaymentAttempt, Reason, Status
 from obh_django.models.rules import Changes
-from obh_django.providers.values import Answer, Conflict
+from obh_django.models.session import Move
+from obh_django.providers.obh.values import Conflict
+from obh_django.providers.values import Answer
 from obh_django.services import orders
+
+#: What a payment is for. Money for other terms cannot stand in for it.
+TERMS = ("amount", "account", "national_id", "shares")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BankPage:
+    """Where the customer pays. With `fields` the browser must POST them."""
+
+    url: str = field(repr=False)
+    fields: dict[str, str] | None = field(default=None, repr=False)
 
 
 def differences(**pairs: tuple[object, object]) -> str:
@@ -22,17 +36,16 @@ def differences(**pairs: tuple[object, object]) -> str:
 def record_money(
     attempt: PaymentAttempt,
     origin: Origin,
-    action: Action,
+    action: Action = Action.CHANGED,
     *,
     answer: Answer,
     doubts: Mapping[Reason, str],
-    also: Callable[[], object] = lambda: None,
+    moves: Sequence[Move] = (),
     **receipt: Unpack[Changes],
 ) -> None:
     """Complete the attempt. Its money pays the order, unless there are `doubts` or the order is paid."""
     receipt["status"], receipt["booked_at"] = Status.COMPLETED, timezone.now()
-    receipt["card_last_four"] = receipt["masked_card_number"][-4:]
-    complete = partial(attempt.change, origin, action, answer=answer, also=also, **receipt)
+    complete = partial(attempt.change, origin, action, answer=answer, moves=moves, **receipt)
     if not doubts:
         try:
             return complete(pays_order=True)
@@ -52,4 +65,10 @@ def record_refusal(attempt: PaymentAttempt, answer: Answer, origin: Origin, *, a
         )
     else:
         attempt.change(origin, answer=answer, detail=answer.message, status=Status.REJECTED)
-        log(logging.ERROR, answer.message, attempt, request_id=answer.request_id)
+        log(
+            logging.ERROR,
+            "A payment was rejected. %s",
+            answer.message,
+            attempt=attempt,
+            request_id=answer.request_id,
+        )

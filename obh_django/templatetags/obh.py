@@ -5,7 +5,8 @@ from django.utils.translation import gettext as _
 
 from obh_django import dates
 from obh_django.models import BankSession, PaymentAttempt, SessionState
-from obh_django.providers import BANKS
+from obh_django.providers.obh import Hosted
+from obh_django.providers.registry import BANKS
 
 register = template.Library()
 register.filter("when", dates.display)
@@ -31,8 +32,8 @@ def tomans(amount: object) -> str:
 def bank_name(code: str) -> str:
     """The name of a gateway such as "mellat", in the active language."""
     if (bank := BANKS.get(code)) is None:
-        return code
-    return bank.persian_name if dates.is_persian() else bank.name
+        return Hosted.name if code == Hosted.code else code
+    return bank.persian_name if bank.persian_name and dates.is_persian() else bank.name
 
 
 @register.filter

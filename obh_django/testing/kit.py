@@ -77,8 +77,10 @@ class OBH:
 
         payments = list(self.server.ledger.payments.values())
         has_banks = any(bank.payments for bank in self.banks.values())
-        for session in BankSession.current().exclude(token="").select_related("attempt") if has_banks else ():
-            if payment := self.banks[session.bank].by_token(session.token):
+        for session in (
+            BankSession.current().exclude(state="unopened").select_related("attempt") if has_banks else ()
+        ):
+            if payment := self.banks[session.bank].by_token(session.whole_token):
                 payments.append(
                     {
                         "reference": session.attempt.reference,
@@ -106,7 +108,7 @@ class OBH:
         if order is not None:
             attempts = PaymentAttempt.current().for_order(order)
             ids = {attempt.external_order_id for attempt in attempts}
-            tokens = {session.token for session in BankSession.current().filter(attempt__in=attempts)}
+            tokens = {session.whole_token for session in BankSession.current().filter(attempt__in=attempts)}
             hosted = [each for each in hosted if each["externalOrderId"] in ids]
             direct = [each for each in direct if each.token in tokens]
         return sum(int(each["amount"]) for each in hosted) + sum(
@@ -198,7 +200,7 @@ class OBH:
             return services.retry_pending(order=order)
 
     def _finish(self, target: Target, *, paid: bool, come_back: bool) -> PaymentAttempt:
-        from obh_django.services.delivery import undelivered
+        from obh_django.services.outbox import undelivered
 
         attempt = self._find(target)
         tab = self._at_the_bank(attempt)
@@ -219,9 +221,9 @@ class OBH:
         """The newest tab that the attempt has."""
         if not attempt.is_direct:
             return Tab(self.server.ledger, str(attempt.reference)) if attempt.checkout_url else None
-        sessions = attempt.read_sessions().exclude(token="")
+        sessions = attempt.read_sessions().exclude(state="unopened")
         session = sessions.exclude(shown_at=None).last() or (None if shown else sessions.last())
-        return Tab(self.banks[session.bank], session.token) if session else None
+        return Tab(self.banks[session.bank], session.whole_token) if session else None
 
     def _skip_waits(self, attempt: PaymentAttempt) -> None:
         """A customer takes longer than a test, so the limits on calls have run out by the time that they act."""
@@ -229,7 +231,9 @@ class OBH:
 
         attempt.current().filter(pk=attempt.pk).exclude(polled_at=None).update(polled_at=None)
         if ProviderState.current().exists():
-            ProviderState.current().update(probed_at=timezone.now() - timedelta(hours=1), paused_until=None)
+            long_ago = timezone.now() - timedelta(hours=1)
+            ProviderState.current().update(probed_at=long_ago, paused_until=None)
+            ProviderState.current().exclude(refused_at=None).update(refused_at=long_ago)
 
     def _find(self, target: Target) -> PaymentAttempt:
         from obh_django.models import PaymentAttempt

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from django.urls import reverse
 
-from obh_django import accounts, providers
+from obh_django import accounts
 from obh_django.accounts import Account
+from obh_django.providers import registry
 from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET
 from obh_django.testing.server import StandIn
 
@@ -31,7 +32,7 @@ def plain_settings(server: StandIn, banks: Sequence[str] = ()) -> dict[str, obje
         "SIMULATOR": True,
         "RETURN_URL": return_url() if banks else None,
         "BANK_PROXY": "",
-        "GATEWAYS": [code for code in banks if providers.BANKS[code].kind == "card"],
+        "GATEWAYS": [code for code in banks if registry.BANKS[code].kind == "card"],
     }
     return {f"OBH_{name}": value for name, value in settings.items()}
 
@@ -58,6 +59,6 @@ def _twin(server: StandIn, name: str, own: object) -> object:
     if not isinstance(own, Mapping):
         return own
     real = Account(name, own)
-    banks = [bank.code for bank in providers.banks_of(real)]
+    banks = [bank.code for bank in registry.banks_of(real)]
     kept = {setting: value for setting, value in own.items() if setting in _KEPT}
     return kept | account_settings(server, name, banks, has_key=real.has_service_key())

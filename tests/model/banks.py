@@ -12,7 +12,8 @@ from django.utils import timezone
 from obh_django import services
 from obh_django.exceptions import CheckoutError, NeedsReview
 from obh_django.models import ProviderState, Refund
-from obh_django.services import calls, recovery
+from obh_django.services.calling import rounds
+from obh_django.services.worker import passes
 from obh_django.testing.tabs import Tab, browse
 from tests.helpers import attempts, fresh, start
 from tests.model import processes
@@ -50,8 +51,8 @@ class Shop(Books):
         self.tabs, self.slow, self.serials = [], [], count(1)
         self.patches = ExitStack()
         self.patches.enter_context(mock.patch("obh_django.providers.http.exchange", processes.exchange))
-        self.patches.enter_context(mock.patch.object(recovery, "ThreadPoolExecutor", processes.OwnThread))
-        self.patches.enter_context(mock.patch.object(calls, "send", partial(self.watch, calls.send)))
+        self.patches.enter_context(mock.patch.object(passes, "ThreadPoolExecutor", processes.OwnThread))
+        self.patches.enter_context(mock.patch.object(rounds, "send", partial(self.watch, rounds.send)))
 
     def close(self):
         for process in self.slow:

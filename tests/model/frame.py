@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 from obh_django.models import BankSession, HistoryEntry, PaymentAttempt, ProviderState, Refund, Report
-from obh_django.services import delivery
+from obh_django.services import outbox
 from obh_django.testing import OBH
 from tests.helpers import attempts
 from tests.orders.models import Heard
@@ -55,7 +55,7 @@ class Model:
     def come_to_rest(self):
         """After the last step: the faults stop, time passes, and every rial must be accounted for."""
         assert not attempts().filter(status__in=["started", "pending"]).exists(), "an attempt is stuck"
-        assert not delivery.undelivered().exists(), "a signal is stuck"
+        assert not outbox.undelivered().exists(), "a signal is stuck"
 
     def close(self):
         """After the story, however it ended."""

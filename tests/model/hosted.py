@@ -11,7 +11,8 @@ from django.utils import timezone
 from obh_django import services
 from obh_django.exceptions import CheckoutError, NeedsReview
 from obh_django.models import Route
-from obh_django.services import calls, delivery, hosted
+from obh_django.services import hosted, outbox
+from obh_django.services.calling import rounds
 from obh_django.testing import faults
 from tests.helpers import attempts, post_webhook, prepare, start
 from tests.model.frame import ORDERS, RECENT, Model, pick, rule
@@ -83,7 +84,7 @@ class Shop(Model):
     def a_message_arrives(self, index, crashes):
         """Any return or webhook may come late, twice or never, and the process may die before its signals."""
         kind, content = pick(self.messages, index) or (None, None)
-        with mock.patch.object(delivery, "deliver", (lambda entries: None) if crashes else delivery.deliver):
+        with mock.patch.object(outbox, "deliver", (lambda entries: None) if crashes else outbox.deliver):
             if kind == "return":
                 assert Client().get(content).status_code in (200, 404)
             elif kind == "webhook":
@@ -95,9 +96,9 @@ class Shop(Model):
 
     def ask_slowly(self, stale):
         if stale.can_be_synced:
-            with suppress(*calls.NO_ANSWER):
+            with suppress(*rounds.NO_ANSWER):
                 self.slow_answers.append(
-                    (stale, calls.run(hosted.ask(stale, calls.Patience.brief(stale.merchant))))
+                    (stale, rounds.run(hosted.ask(stale, rounds.Patience.brief(stale.merchant))))
                 )
 
     @rule()
@@ -105,9 +106,9 @@ class Shop(Model):
         while self.slow_answers:
             stale, answer = self.slow_answers.pop()
             if answer is None:
-                delivery.deliver([stale])
+                outbox.deliver([stale])
             else:
-                with delivery.delivering(Route.SYNC) as cause:
+                with outbox.delivering(Route.SYNC) as cause:
                     hosted.record(stale, answer, cause)
 
     @rule(fault=faults.NAMES, times=[1, 3])
@@ -137,7 +138,7 @@ class Shop(Model):
             for attempt in attempts().filter(status="pending"):  # Customers come back to tabs that they left.
                 self.visit(attempt)
         # A slow process has picked up the same signals, and will try them later.
-        self.slow_answers.extend((entry, None) for entry in delivery.undelivered().select_related("attempt"))
+        self.slow_answers.extend((entry, None) for entry in outbox.undelivered().select_related("attempt"))
         if works:
             assert services.retry_pending(workers=1).errors == 0
 

@@ -7,13 +7,15 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.urls import NoReverseMatch, reverse
 
-from obh_django import accounts, checks, providers, services, validation
+from obh_django import accounts, checks, services, validation
 from obh_django.accounts import Account
 from obh_django.exceptions import CheckoutError
 from obh_django.models import Outcome
-from obh_django.providers import Bank, Finance, Hosted, Provider
-from obh_django.services import calls
-from obh_django.services.trial import Trial
+from obh_django.providers import Bank, registry
+from obh_django.providers.obh import Finance, Hosted
+from obh_django.providers.provider import Provider
+from obh_django.services import calling
+from obh_django.services.bank.trial import Trial
 from obh_django.templatetags.obh import rials
 
 
@@ -33,7 +35,7 @@ class Command(BaseCommand):
         add(
             "--pay",
             type=str.lower,
-            choices=list(providers.BANKS),
+            choices=list(registry.BANKS),
             help="Follow one real payment through this bank.",
         )
         add("--amount", metavar="RIALS", help="With --pay. The default is the smallest that a bank takes.")
@@ -57,7 +59,7 @@ class Command(BaseCommand):
 
     def check_accounts(self, name: str | None) -> None:
         chosen = [validation.account(name)] if name else accounts.listed()
-        if not name and accounts.further_accounts() and not providers.in_use(chosen[0]):
+        if not name and accounts.further_accounts() and not registry.in_use(chosen[0]):
             del chosen[0]  # Only the further accounts take payments.
         if not name and callable(accounts.further_accounts()):
             self.stdout.write(
@@ -72,9 +74,9 @@ class Command(BaseCommand):
             self.stdout.write("")
 
     def check_account(self, account: Account) -> None:
-        providers.validate(account)
+        registry.validate(account)
         self.line("Environment", "test (no real money moves)" if account.simulator() else "live (real money)")
-        if banks := providers.banks_of(account):
+        if banks := registry.banks_of(account):
             self.check_banks(account, banks)
         else:
             self.check_hosted(account)
@@ -88,10 +90,10 @@ class Command(BaseCommand):
             else "each server that runs the shop or retry-pending"
         )
         self.line("IP addresses", f"register the public address of {caller}")
-        order = ", ".join(bank.code for bank in providers.default_banks(account))
+        order = ", ".join(bank.code for bank in registry.default_banks(account, banks))
         self.line("Tried in order", order or "none, so every checkout must name its gateway")
         for bank in banks:
-            self.run_step(partial(self.ping, bank, bank.name, bank.base_url()))
+            self.run_step(partial(self.ping, bank, bank.name, bank.base_url))
         if account.reports():
             self.run_step(partial(self.ping, Finance(account), "Reports to OBH", account.base_url()))
         else:
@@ -129,7 +131,11 @@ class Command(BaseCommand):
             self.fail(f"{problem} Pass gateway={gateways[0].code!r} to each of them.", 1)
 
     def ping(self, provider: Provider, label: str, value: str) -> None:
-        calls.run(calls.ask(provider, provider.ping, calls.Patience.full(provider.account)))
+        if not provider.defines("ping"):
+            return self.line(label, f"{value} (its provider has no test of credentials, so try --pay)")
+        calling.run(
+            calling.ask(provider, "ping", budget=calling.Budget.customer(provider.account, insists=True))
+        )
         self.line(label, f"{value} {self.style.SUCCESS('(it answers)')}")
 
     def pay(self, options: dict[str, Any]) -> None:

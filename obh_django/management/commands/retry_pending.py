@@ -17,7 +17,8 @@ from obh_django import services
 from obh_django.exceptions import InvalidPayment
 from obh_django.logs import log
 from obh_django.models import PaymentAttempt
-from obh_django.services import Tally, backlog, monitoring
+from obh_django.services import Tally
+from obh_django.services.worker import backlog, health
 from obh_django.text import as_typed
 
 LOOP_SECONDS = 5
@@ -95,7 +96,7 @@ class Command(BaseCommand):
         steps = islice(backlog.plan(order), limit)
         if self.as_json:
             planned = [{"key": key, "action": action} for key, action in steps]
-            last_pass = monitoring.last_pass()
+            last_pass = health.last_pass()
             tally = Tally(refused=(last_pass and last_pass.refused) or None).with_backlog()
             self.stdout.write(json.dumps({**asdict(tally), "planned": planned}))
         else:
@@ -108,7 +109,9 @@ class Command(BaseCommand):
             try:
                 tally = self.make_pass(stop, scope, announce_idle=False)
             except DatabaseError as error:
-                log(logging.ERROR, f"retry-pending lost the database ({type(error).__name__}); it will retry")
+                log(
+                    logging.ERROR, "retry-pending lost the database (%s); it will retry", type(error).__name__
+                )
             else:
                 if tally.refused and tally.refused != refused:
                     self.stderr.write(tally.refused)

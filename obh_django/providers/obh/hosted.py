@@ -35,8 +35,6 @@ class Hosted(OBHProvider):
     default_gateway = "sadad"
     reference_pattern = r"OBH-[A-Z0-9]{8,44}"
     max_webhook_bytes = 64 * 1024
-    #: A payment cannot be cancelled, so one that we have given up is watched for this long.
-    late_money_within = timedelta(days=1)
     #: For this long after the customer is back, the bank may still confirm a payment.
     confirms_within = timedelta(minutes=15)
 

@@ -1,5 +1,6 @@
 """Delivers stored events as signals, so that each takes effect once."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,11 +13,12 @@ from django.db.models import F, Q, QuerySet
 from django.urls import get_resolver
 from django.utils import timezone, translation
 
-from obh_django import providers, signals
-from obh_django.exceptions import NeedsReview
+from obh_django import signals
+from obh_django.exceptions import NeedsReview, RefusePayment
 from obh_django.logs import log
 from obh_django.models import (
     Action,
+    BankSession,
     Event,
     HistoryEntry,
     Origin,
@@ -30,9 +32,10 @@ from obh_django.models import (
     schedule,
 )
 from obh_django.models.base import unindexed
+from obh_django.providers import registry
 from obh_django.services import orders
 from obh_django.services.transactions import after_commit, in_transaction, unbroken, write_alias
-from obh_django.text import one_line
+from obh_django.text import one_line, without_secrets
 
 FAILURES_BEFORE_REVIEW = 5
 _ENDINGS = (Event.FAILED, Event.ABANDONED)
@@ -87,7 +90,7 @@ def deliver(entries: list[HistoryEntry]) -> list[bool]:
             with translation.override(entry.attempt.language or translation.get_language()):
                 succeeded = _try_delivery(entry, origin)
         except Exception:
-            log(logging.ERROR, f"Could not deliver {entry.signal}", entry.attempt, exc_info=True)
+            log(logging.ERROR, "Could not deliver %s", entry.signal, attempt=entry.attempt, exc_info=True)
             succeeded = False
         if succeeded is not None:
             results.append(succeeded)
@@ -138,8 +141,7 @@ def _try_delivery(entry: HistoryEntry, origin: Origin) -> bool | None:
         _still_waiting(entry).update(deliver_at=timezone.now() + schedule.LEASE, is_leased=False)
         return None
     try:
-        # Receivers are often written beside a view, which a command or a Celery worker has not yet imported.
-        get_resolver().url_patterns  # noqa: B018
+        _import_receivers()
         with ExitStack() as marking:
             marking.enter_context(transaction.atomic(using=write_alias()))
             # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
@@ -179,28 +181,55 @@ def _send(entry: HistoryEntry, attempt: PaymentAttempt) -> None:
         {"refund": Refund.current().get(pk=entry.refund_id or 0)} if entry.signal == Event.REFUNDED else {}
     )
     getattr(signals, entry.signal).send(PaymentAttempt, attempt=attempt, superseded=superseded, **extra)
-    if entry.signal == Event.COMPLETED and attempt.reports_to_obh:
+    if entry.signal == Event.COMPLETED and attempt.is_reported:
         Report.file(attempt, Status.COMPLETED)
 
 
 def _note_failure(entry: HistoryEntry, error: Exception, origin: Origin) -> bool:
     """Return whether the event is done with all the same."""
-    message = str(TracebackException.from_exception(error))  # Unlike str(error), this cannot raise.
-    redact, row = partial(providers.redact, account=entry.attempt.merchant), _still_waiting(entry)
+    words, row = _words_of(error, entry.attempt), _still_waiting(entry)
     with transaction.atomic(using=write_alias()):
         is_objection = isinstance(error, NeedsReview) and entry.signal == Event.COMPLETED
         if is_objection and row.update(deliver_at=None, is_leased=False):
-            attempt, reason = _review_failures(entry, origin), redact(message)
-            attempt.change(origin, Action.FLAGGED, detail=reason, flag={Reason.OBJECTION: reason})
+            attempt = _review_failures(entry, origin)
+            attempt.change(origin, Action.FLAGGED, detail=words, flag={Reason.OBJECTION: words})
             return True
-        last_error = redact(f"{type(error).__name__}: {message}")
+        last_error = f"{type(error).__name__}: {words}".strip()
         if is_undelivered := row.update(failures=F("failures") + 1, last_error=last_error, is_leased=False):
-            failures = HistoryEntry.current().get(pk=entry.pk).failures  # Rivals may have failed too.
-            row.update(deliver_at=schedule.next_delivery(failures))
+            failed = HistoryEntry.current().get(pk=entry.pk)  # Rivals may have failed too.
+            row.update(deliver_at=schedule.next_due(failed, timezone.now()))
             _review_failures(entry, origin)
     culprit = "A receiver" if is_undelivered else "A receiver or an on_commit callback"
-    log(logging.ERROR, f"{culprit} of {entry.signal} failed", entry.attempt, exc_info=True)
+    log(logging.ERROR, "%s of %s failed", culprit, entry.signal, attempt=entry.attempt, exc_info=True)
     return not is_undelivered
+
+
+def ask_before_capture(session: BankSession) -> str | None:
+    """The shop's reason for refusing a claimed payment, if it has one. This question is not stored."""
+    try:
+        _import_receivers()
+        if signals.before_capture.has_listeners(PaymentAttempt) and not session.read_open_verifies():
+            attempt = copy.copy(session.attempt)
+            vars(attempt).pop("order", None)
+            with translation.override(attempt.language or translation.get_language()):
+                signals.before_capture.send(PaymentAttempt, attempt=attempt, superseded=False)
+    except RefusePayment as refusal:
+        return _words_of(refusal, session.attempt)
+    except Exception:
+        log(
+            logging.ERROR, "A receiver of %s failed", "before_capture", attempt=session.attempt, exc_info=True
+        )
+    return None
+
+
+def _import_receivers() -> None:
+    """Receivers are often written beside a view, which a command or a Celery worker has not yet imported."""
+    get_resolver().url_patterns  # noqa: B018
+
+
+def _words_of(error: Exception, attempt: PaymentAttempt) -> str:
+    words = str(TracebackException.from_exception(error))  # Unlike str(error), this cannot raise.
+    return registry.redact(without_secrets(words, [attempt.national_id]), attempt.merchant)
 
 
 def _is_superseded(entry: HistoryEntry, attempt: PaymentAttempt) -> bool:

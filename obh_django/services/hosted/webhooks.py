@@ -10,12 +10,12 @@ from obh_django.accounts import Account
 from obh_django.logs import log
 from obh_django.models import Action, HistoryEntry, Origin, PaymentAttempt, Route, Status, schedule
 from obh_django.models.history import Offer
-from obh_django.providers import Hosted
-from obh_django.providers.values import Conflict, Declined, Notice
-from obh_django.services import settling
-from obh_django.services.calls import NO_ANSWER, Patience
-from obh_django.services.delivery import delivering
-from obh_django.services.outages import InOutage
+from obh_django.providers import Declined
+from obh_django.providers.obh import Hosted
+from obh_django.providers.obh.values import Conflict, Notice
+from obh_django.services import pacing, progress
+from obh_django.services.calling import NO_ANSWER, Budget
+from obh_django.services.outbox import delivering
 
 
 def handle(notice: Notice, account: Account) -> None:
@@ -38,14 +38,22 @@ def handle(notice: Notice, account: Account) -> None:
 def _ask(attempt: PaymentAttempt, notice: Notice, origin: Origin) -> None:
     now, version = timezone.now(), attempt.version
     if notice.completed and attempt.status == Status.ABANDONED:
-        attempt.write(watch_until=now + Hosted.late_money_within)  # In case OBH cannot be read just now.
-    settling.check_by(attempt, now)
-    answer = settling.sync(attempt, origin, Patience.brief(attempt.merchant, InOutage.HEED))
+        attempt.write(watch_until=now + schedule.HOSTED_WATCH)  # In case OBH cannot be read just now.
+    pacing.check_by(attempt, now)
+    answer = progress.sync(attempt, origin, Budget.page(attempt.merchant))
     if notice.completed and isinstance(answer, Conflict | Declined):
-        message = f"OBH reports a completed payment, but answers {answer.code} when asked"
-        log(logging.ERROR, message, attempt, reference=notice.reference, request_id=answer.request_id)
+        message = "OBH reports a completed payment, but answers %s when asked"
+        log(
+            logging.ERROR,
+            message,
+            answer.code,
+            attempt=attempt,
+            reference=notice.reference,
+            request_id=answer.request_id,
+        )
     if attempt.version == version:
-        attempt.reschedule(schedule.next_read(attempt), unanswered_since=None)
+        attempt.unanswered_since = None
+        attempt.reschedule(schedule.next_due(attempt, timezone.now()), unanswered_since=None)
 
 
 def _match(notice: Notice, account: Account) -> PaymentAttempt | None:

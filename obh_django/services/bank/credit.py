@@ -5,7 +5,7 @@ from functools import partial
 
 from django.utils import timezone
 
-from obh_django.exceptions import ReconciliationError, Trouble
+from obh_django.exceptions import ReconciliationError
 from obh_django.models import (
     Action,
     BankSession,
@@ -17,45 +17,44 @@ from obh_django.models import (
     balance,
     schedule,
 )
-from obh_django.providers import BANKS
-from obh_django.providers.values import Declined
-from obh_django.services import calls, refunds
-from obh_django.services.calls import NO_ANSWER, Patience, Work
-from obh_django.services.delivery import delivering
-from obh_django.services.outages import InOutage
+from obh_django.providers import Declined, registry
+from obh_django.services import calling, refunds
+from obh_django.services.calling import NO_ANSWER, Budget, Work
+from obh_django.services.outbox import delivering
 from obh_django.services.transactions import in_transaction, write_alias
 
 
 def confirm_delivery(attempt: PaymentAttempt) -> PaymentAttempt:
     """`retry-pending` tells the bank if this cannot: inside a transaction, or for want of an answer."""
     attempt = PaymentAttempt.reread(attempt)
-    if not attempt.is_direct or not BANKS[attempt.provider].credit_methods:
+    bank = registry.BANKS.get(attempt.provider)
+    session = next((each for each in attempt.sessions if each.state == SessionState.TAKEN), None)
+    if not (bank and bank.credit_methods) or (session and session.method not in bank.credit_methods):
         return attempt
     if problem := refunds.why_not_refund(attempt):
         raise ReconciliationError(problem, attempt=attempt)
-    session = attempt.read_sessions().get(state=SessionState.TAKEN)
-    if session.method in BANKS[session.bank].credit_methods and not session.delivery_confirmed_at:
+    if session and not session.delivery_confirmed_at:
         is_sent_now = not in_transaction(write_alias())
         session.write(check_at=timezone.now() + (schedule.LEASE if is_sent_now else schedule.AT_ONCE))
         if is_sent_now:
             with delivering(Route.SYNC) as origin, suppress(*NO_ANSWER):
-                calls.run(send(session, origin, Patience.full(attempt.merchant, InOutage.PROBE)))
+                calling.run(send(session, origin, Budget.customer(attempt.merchant)))
     return attempt
 
 
-def send(session: BankSession, origin: Origin, patience: Patience) -> Work[None]:
+def send(session: BankSession, origin: Origin, budget: Budget) -> Work[None]:
     attempt = session.attempt
     if balance.is_being_refunded(attempt):  # It is sent after all if the refund fails.
-        session.write(check_at=None if attempt.refunded_at else schedule.back_off(session.created_at))
+        session.write(check_at=None if attempt.refunded_at else schedule.next_due(session, timezone.now()))
         return
     try:
-        bank = calls.bank_of(attempt, session.bank)
-        refusal = yield from calls.ask(
-            bank, partial(bank.confirm_delivery, session.purchase()), patience, attempt
+        bank = calling.bank_of(attempt, session.bank)
+        refusal = yield from calling.ask(
+            bank, "confirm_delivery", session.purchase(), budget=budget, attempt=attempt
         )
     except NO_ANSWER as error:
-        if calls.trouble_of(error) is not Trouble.NOT_CALLED:
-            session.reschedule(schedule.back_off(session.created_at), detail=str(error))
+        if calling.was_called(error):
+            session.reschedule(schedule.next_due(session, timezone.now()), detail=str(error))
         raise
     attempt.retry_if_raced(partial(_record, session, refusal, origin))
 

@@ -1,5 +1,6 @@
 """Staff decisions. `version`, where given, is the attempt's `version` that the decision was made on."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from obh_django import references
-from obh_django.exceptions import CheckoutError, OutcomeUnknown, ReconciliationError, ServiceRefused
+from obh_django.exceptions import ReconciliationError
 from obh_django.models import (
     Action,
     Origin,
@@ -20,12 +21,12 @@ from obh_django.models import (
     schedule,
 )
 from obh_django.models.states import DISMISSIBLE_REASONS, PAYMENT_REASONS, TRANSITIONS
-from obh_django.providers import Hosted
-from obh_django.providers.values import Answer, Payment
-from obh_django.services import calls, delivery, hosted, orders, refund_calls, refunds, settling
-from obh_django.services.calls import Patience
+from obh_django.providers.obh import Hosted
+from obh_django.providers.obh.values import Payment
+from obh_django.services import calling, hosted, orders, outbox, progress, refunds
+from obh_django.services.bank import refunding
+from obh_django.services.calling import Budget
 from obh_django.services.decisions import Decision
-from obh_django.services.outages import InOutage
 
 
 def why_not_link(attempt: PaymentAttempt) -> str | None:
@@ -50,7 +51,7 @@ def why_not_accept(attempt: PaymentAttempt) -> str | None:
     if balance.pending_refunds(attempt).exists():
         return _("A refund of this payment is pending. Settle that first.")
     if attempt.pays_order:
-        is_stuck = attempt.needs_review and delivery.unsent_completions(attempt)
+        is_stuck = attempt.needs_review and outbox.unsent_completions(attempt)
         is_declined = Reason.OBJECTION in attempt.review_reasons
         return None if is_declined or is_stuck else _("This payment already pays its order.")
     if orders.is_paid(attempt):
@@ -71,9 +72,9 @@ def why_not_check(attempt: PaymentAttempt) -> str | None:
 
 
 def why_not_deliver(attempt: PaymentAttempt) -> str | None:
-    if delivery.unsent_completions(attempt) and balance.is_being_refunded(attempt):
+    if outbox.unsent_completions(attempt) and balance.is_being_refunded(attempt):
         return _("A refund of this payment is pending. Settle that first.")
-    is_waiting = delivery.undelivered().filter(attempt=attempt).exists()
+    is_waiting = outbox.undelivered().filter(attempt=attempt).exists()
     return None if is_waiting else _("No signal is waiting to be delivered.")
 
 
@@ -85,7 +86,9 @@ def find_payment(attempt: PaymentAttempt, reference: str) -> Payment:
             _("An OBH reference is OBH- and 8 to 44 letters or digits."), attempt=attempt
         )
     obh = Hosted(attempt.merchant)
-    answer = calls.run(calls.ask(obh, partial(obh.read, cleaned), Patience.full(obh.account), attempt))
+    answer = calling.run(
+        calling.ask(obh, "read", cleaned, budget=Budget.customer(obh.account, insists=True), attempt=attempt)
+    )
     if not isinstance(answer, Payment):
         message = _("OBH has no payment %(reference)s for this service.") % {"reference": cleaned}
         raise ReconciliationError(message, attempt=attempt, code=answer.code, request_id=answer.request_id)
@@ -112,33 +115,8 @@ def close_attempt(
     """Stop waiting for an attempt, unless it turns out to have ended."""
     decision = Decision(attempt, why_not_close, user, note, version)
     attempt = decision.attempt
-    answer: Answer | CheckoutError | None = None
     try:
-        if attempt.reference and not attempt.is_direct:
-            answer = calls.run(hosted.ask(attempt, Patience.brief(attempt.merchant)))
-    except (OutcomeUnknown, ServiceRefused) as error:
-        # Safe even so: the attempt is watched afterwards, and money that turns up goes to staff.
-        answer = error
-
-    def close(origin: Origin) -> None:
-        if isinstance(answer, Payment) and answer.status != Status.PENDING:
-            return hosted.record_payment(attempt, answer, origin)
-        # Closing a claim ends all calls about it, since taking it later could charge the order twice.
-        claimed = attempt.read_sessions().filter(state=SessionState.CLAIMED)
-        # The shop's code has not looked in the bank's panel, so staff still must.
-        flag = {Reason.UNCONFIRMED: ""} if attempt.claimed_at and user is None else {}
-        attempt.change(
-            origin,
-            Action.CLOSED,
-            answer=answer,
-            flag=flag,
-            also=partial(claimed.update, state=SessionState.CLOSED),
-            status=Status.ABANDONED,
-            claimed_at=None,
-        )
-
-    try:
-        return decision.apply(close)
+        return decision.apply(progress.flow_of(attempt).closing(attempt, by_staff=user is not None))
     except ReconciliationError:
         if version is None and attempt.status not in TRANSITIONS:
             return attempt  # Someone else settled it meanwhile.
@@ -153,7 +131,7 @@ def accept_payment(
     attempt = decision.attempt
 
     def accept(origin: Origin) -> None:
-        with delivery.withdrawing_completion(attempt) as (was_unsent, settled):
+        with outbox.withdrawing_completion(attempt) as (was_unsent, settled):
             if attempt.pays_order and Reason.OBJECTION not in attempt.review_reasons and not was_unsent:
                 raise decision.refusal(_("This payment already pays its order."))
             attempt.change(origin, Action.ACCEPTED, clear={*PAYMENT_REASONS, *settled}, pays_order=True)
@@ -172,8 +150,16 @@ def dismiss_review(
         about = attempt.offered_reference or ", ".join(
             sorted(DISMISSIBLE_REASONS & attempt.review_reasons.keys())
         )
+        # Staff have looked in the bank's panel, so surplus money that it would not confirm is asked about no more.
+        surplus = [each for each in attempt.sessions if each.state == SessionState.SURPLUS]
+        moves = [each.close() for each in surplus if Reason.UNCONFIRMED in attempt.review_reasons]
         attempt.change(
-            origin, Action.DISMISSED, detail=about, clear=DISMISSIBLE_REASONS, offered_reference=""
+            origin,
+            Action.DISMISSED,
+            moves=moves,
+            detail=about,
+            clear=DISMISSIBLE_REASONS,
+            offered_reference="",
         )
 
     return decision.apply(dismiss)
@@ -182,19 +168,17 @@ def dismiss_review(
 def check_now(attempt: PaymentAttempt, *, user: Any = None) -> PaymentAttempt:
     """Ask the provider once, about the payment and about any refund that can be looked up."""
     attempt = Decision(attempt, why_not_check, user, "", None).attempt
-    patience = Patience(tries=1, seconds=10, in_outage=InOutage.INSIST)
-    with delivery.delivering(Route.SYNC, user) as origin:
-        settling.sync(attempt, origin, patience)
+    budget = replace(Budget.customer(attempt.merchant, insists=True), tries=1)
+    with outbox.delivering(Route.SYNC, user) as origin:
+        progress.sync(attempt, origin, budget)
         for refund in balance.pending_refunds(attempt).exclude(check_at=None):
-            calls.run(refund_calls.follow_up(refund, origin, patience))
+            calling.run(refunding.follow_up(refund, origin, budget))
     return attempt
 
 
 def deliver_now(attempt: PaymentAttempt, *, user: Any = None) -> PaymentAttempt:
     decision = Decision(attempt, why_not_deliver, user, "", None)
     attempt = decision.apply(partial(decision.attempt.change, action=Action.RESENT))
-    if not all(
-        delivery.deliver(list(delivery.undelivered().filter(attempt=attempt).select_related("attempt")))
-    ):
+    if not all(outbox.deliver(list(outbox.undelivered().filter(attempt=attempt).select_related("attempt")))):
         raise decision.refusal(_("The shop's code failed again. The history shows the error."))
     return PaymentAttempt.reread(attempt)

@@ -1,5 +1,6 @@
 """The work that is waiting for `retry-pending`."""
 
+from array import array
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -23,13 +24,14 @@ from obh_django.models import (
     balance,
     schedule,
 )
-from obh_django.models.session import IN_LINE
-from obh_django.services.delivery import undelivered
-from obh_django.services.sessions import SHELF_LIFE
-from obh_django.services.settling import ASKABLE
+from obh_django.models.queries import ASKABLE
+from obh_django.models.session import IN_CAPTURE
+from obh_django.services.outbox import undelivered
 from obh_django.validation import Order
 
 OVERDUE_AFTER = timedelta(minutes=5)
+PAGE_SIZE = 10_000
+BATCH_SIZE = 50
 
 
 class Kind(Enum):
@@ -51,12 +53,13 @@ class Kind(Enum):
 
 
 ROWS: list[Kind] = [kind for kind in Kind if kind is not Kind.PROBE]
+SIGNALS = (Kind.SIGNAL, Kind.FATAL_SIGNAL)
 
 
 def due(kind: Kind, now: datetime, order: Order | None = None) -> QuerySet[Any]:
     """What is due, longest first. For an `order`, all that it has left, whatever its schedule."""
     attempts = PaymentAttempt.current() if order is None else PaymentAttempt.current().for_order(order)
-    if kind in (Kind.SIGNAL, Kind.FATAL_SIGNAL):
+    if kind in SIGNALS:
         rows, column = HistoryEntry.current().filter(is_leased=kind is Kind.FATAL_SIGNAL), "deliver_at"
     elif kind in _OUTBOXES:
         rows, column = _OUTBOXES[kind].current(), "check_at"
@@ -64,8 +67,8 @@ def due(kind: Kind, now: datetime, order: Order | None = None) -> QuerySet[Any]:
         unfinished = (
             Q(check_at__lte=now) if order is None else ASKABLE & ~Q(status=Status.CONFLICT, check_at=None)
         )
-        return attempts.filter(unfinished, _attempts_of(kind, now)).order_by("check_at")
-    rows = rows.select_related("attempt").order_by(column)
+        return attempts.filter(unfinished, _attempts_of(kind, now)).order_by("check_at", "pk")
+    rows = rows.select_related("attempt").order_by(column, "pk")
     if order is None:
         return rows.filter(**{f"{column}__lte": now})
     return rows.filter(attempt__in=attempts).exclude(**{column: None})
@@ -74,14 +77,31 @@ def due(kind: Kind, now: datetime, order: Order | None = None) -> QuerySet[Any]:
 _OUTBOXES: dict[Kind, Any] = {Kind.REFUND: Refund, Kind.DELIVERY: BankSession, Kind.REPORT: Report}
 
 
+def in_pages(rows: QuerySet[Any], kind: Kind, *columns: str) -> Iterator[tuple[Any, ...]]:
+    """The id and `columns` of rows that are `due`. A server-side cursor would not survive PgBouncer."""
+    time = "deliver_at" if kind in SIGNALS else "check_at"
+    rest = rows = rows.values_list(time, "pk", *columns)
+    while True:
+        page = list(rest[:PAGE_SIZE])
+        yield from (row[1:] for row in page)
+        if len(page) < PAGE_SIZE:
+            return
+        last_time, last_pk = page[-1][:2]
+        rest = rows.filter(**{f"{time}__gte": last_time}).exclude(pk__lte=last_pk, **{time: last_time})
+
+
+def in_batches(rows: QuerySet[Any], pks: "array[int]") -> Iterator[Any]:
+    """Those of `pks` that are still among `rows` when their turn comes."""
+    for start in range(0, len(pks), BATCH_SIZE):
+        yield from rows.filter(pk__in=pks[start : start + BATCH_SIZE].tolist())
+
+
 def _attempts_of(kind: Kind, now: datetime) -> Q:
-    in_line = BankSession.current().filter(state__in=IN_LINE).order_by().values_list("attempt_id", flat=True)
-    has_money = Q(pk__in=in_line)
+    paid = BankSession.current().filter(state__in=IN_CAPTURE).order_by().values_list("attempt_id", flat=True)
+    has_money = Q(pk__in=paid)
     if kind is Kind.CLAIM:
-        return Q(pk__in=list(in_line))  # As a list, so that the database starts from these few.
-    is_young = Q(created_at__gt=now - _usual_window())
-    # A page that waits for a session must not queue behind reads at a bank that is down.
-    is_unsent = Q(status=Status.STARTED) | Q(status=Status.PENDING, session_wanted_at__gt=now - SHELF_LIFE)
+        return Q(pk__in=list(paid))  # As a list, so that the database starts from these few.
+    is_young, is_unsent = Q(created_at__gt=now - _usual_window()), Q(status=Status.STARTED)
     return (
         (is_young if kind in (Kind.READ, Kind.RESEND) else ~is_young)
         & (is_unsent if kind in (Kind.RESEND, Kind.OLD_RESEND) else ~is_unsent)
@@ -101,7 +121,8 @@ def plan(order: Order | None = None) -> Iterator[tuple[str, str]]:
     """Yield the key of each attempt that a pass would work on now, and what it would do."""
     now = timezone.now()
     for kind in ROWS:
-        for row in due(kind, now, order).iterator():
+        rows = due(kind, now, order)
+        for row in in_batches(rows, array("q", (pk for (pk,) in in_pages(rows, kind)))):
             attempt = row if isinstance(row, PaymentAttempt) else row.attempt
             yield attempt.idempotency_key, _describe(kind, row, now)
 

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from obh_django.models import PaymentAttempt
-from obh_django.services import backlog
+from obh_django.services.worker import backlog
 
 
 @dataclass(kw_only=True)

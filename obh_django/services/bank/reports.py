@@ -5,32 +5,36 @@ from functools import partial
 
 from django.utils import timezone
 
-from obh_django.exceptions import OutcomeUnknown, Trouble
+from obh_django.exceptions import OutcomeUnknown
 from obh_django.models import Action, Origin, Reason, Report, SessionState, schedule
-from obh_django.providers import BANKS, Finance, banks_of
-from obh_django.providers.values import Declined, Snapshot
-from obh_django.services import calls
-from obh_django.services.calls import NO_ANSWER, Patience, Work
+from obh_django.providers import Declined, registry
+from obh_django.providers.obh import Finance
+from obh_django.providers.obh.values import Snapshot
+from obh_django.services import calling
+from obh_django.services.calling import NO_ANSWER, Budget, Work
 
 HOPELESS_AFTER = timedelta(days=1)
 #: OBH is taken to be well if it has accepted a report within this time.
 LATELY = timedelta(hours=3)
 
 
-def send(report: Report, origin: Origin, patience: Patience) -> Work[None]:
+def send(report: Report, origin: Origin, budget: Budget) -> Work[None]:
     attempt = report.attempt
     account = attempt.merchant
     # A process that lacks the shop's settings has no banks either, and must not take that for a decision.
-    if not account.reports() and (banks_of(account) or account.text("REPORTS") or not account.exists):
+    if not account.reports() and (
+        registry.banks_of(account) or account.text("REPORTS") or not account.exists
+    ):
         report.reschedule(None, last_error="Reports were turned off.")
         return
-    finance = Finance(account)
     try:
-        refusal = yield from calls.ask(finance, partial(finance.report, _snapshot(report)), patience, attempt)
+        refusal = yield from calling.ask(
+            Finance(account), "report", _snapshot(report), budget=budget, attempt=attempt
+        )
     except NO_ANSWER as error:
         if not _is_hopeless(report, error):
-            if calls.trouble_of(error) is not Trouble.NOT_CALLED:
-                report.reschedule(schedule.back_off(report.created_at), last_error=str(error))
+            if calling.was_called(error):
+                report.reschedule(schedule.next_due(report, timezone.now()), last_error=str(error))
             raise
         refusal = Declined(message=str(error))
     if refusal is None:
@@ -58,7 +62,7 @@ def _is_hopeless(report: Report, error: Exception) -> bool:
 
 def _snapshot(report: Report) -> Snapshot:
     attempt = report.attempt
-    opened = attempt.read_sessions().exclude(state=SessionState.UNOPENED)
+    opened = [each for each in attempt.sessions if each.bank in Finance.gateways]
     session = max(opened, key=lambda each: (each.state == SessionState.TAKEN, bool(each.shown_at), each.pk))
     return Snapshot(
         reference=str(attempt.reference),
@@ -74,7 +78,7 @@ def _snapshot(report: Report) -> Snapshot:
         trace_number=attempt.trace_number,
         masked_card_number=attempt.masked_card_number,
         code=session.code,
-        installment=BANKS[session.bank].credit_methods.get(session.method, ""),
+        installment=registry.BANKS[session.bank].credit_methods.get(session.method, ""),
         created_at=attempt.created_at,
         called_back_at=session.called_back_at,
         ended_at=attempt.completed_at or report.created_at,

@@ -5,19 +5,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import requests
 from django.utils import timezone
 
-from obh_django import providers, transcript, validation
+from obh_django import transcript, validation
 from obh_django.accounts import Account
 from obh_django.models import Origin, PaymentAttempt, Route, SessionState, schedule
-from obh_django.providers import BANKS
-from obh_django.providers.http import Response
-from obh_django.providers.values import Taken
-from obh_django.services import calls, drafts, settling
-from obh_django.services.calls import NO_ANSWER, Patience
+from obh_django.providers import Paid, Response, registry
+from obh_django.services import calling, drafts, progress
+from obh_django.services.calling import NO_ANSWER, Budget
 from obh_django.services.transactions import write_alias
 
 #: Card networks have a minimum of their own, which no bank's guide states.
@@ -28,11 +25,11 @@ POLL_SECONDS = 0.5
 class Trial:
     def __init__(self, account: Account, bank: str, say: Callable[[str], None]) -> None:
         self.account, self.say = replace(account, listener=self._show_call), say
-        self.bank = BANKS[bank](self.account)
+        self.bank = registry.installed(bank)(self.account)
 
     def open(self, *, amount: str | None, mobile: str | None) -> PaymentAttempt:
-        providers.validate(self.account)
-        if not self.bank.is_configured():
+        banks = registry.validate(self.account)
+        if not self.bank.config.is_set():
             self.bank.validate()
         details = validation.Details(
             account=self.account,
@@ -40,11 +37,8 @@ class Trial:
             description="Go-live trial",
             gateway=self.bank.code,
             customer_mobile=validation.customer_mobile(mobile),
-            metadata={},
-            success_url="",
-            failure_url="",
         )
-        attempt = drafts.build(validation.identify(f"obh-check-{secrets.token_hex(4)}"), details, None)
+        attempt = drafts.build(validation.identify(f"obh-check-{secrets.token_hex(4)}"), details, None, banks)
         attempt.is_trial, attempt.reports_to_obh = True, False
         attempt.save(using=write_alias())
         self._advance(attempt)
@@ -72,20 +66,23 @@ class Trial:
         """Recovery from a lost answer rests on the bank saying yes a second time."""
         purchase = attempt.read_sessions().get(state=SessionState.TAKEN).purchase()
         with suppress(*NO_ANSWER):
-            again = calls.ask(
-                self.bank, partial(self.bank.take, purchase), Patience.full(self.account), attempt
+            budget = Budget.customer(self.account, insists=True)
+            return isinstance(
+                calling.run(calling.ask(self.bank, "verify", purchase, budget=budget, attempt=attempt)), Paid
             )
-            return isinstance(calls.run(again), Taken)
         return False
 
     def _advance(self, attempt: PaymentAttempt) -> None:
-        settling.sync(attempt, Origin(route=Route.SYNC), Patience.full(self.account))
+        progress.sync(attempt, Origin(route=Route.SYNC), Budget.customer(self.account, insists=True))
 
     def _show_call(self, request: requests.Request, response: Response | str) -> None:
-        hidden = [secret.value for secret in self.bank.secrets()]
-        body = request.data if isinstance(request.data, bytes | str) else ""  # A form is a login.
-        self.say(f"> {request.method} {request.url!s} {transcript.of_body(body, hidden)}")
+        hidden = [secret.value for secret in self.bank.secret_values()]
+        sent = request.prepare()
+        body = (
+            sent.body if request.json or isinstance(request.data, bytes | str) else ""
+        )  # A form is a login.
+        self.say(f"> {sent.method} {transcript.of_body(sent.url, hidden)} {transcript.of_body(body, hidden)}")
         if isinstance(response, str):
             self.say(f"< no answer: {response}")
         else:
-            self.say(f"< {response.status} {transcript.of_body(response.body, hidden)}")
+            self.say(f"< {response.status_code} {transcript.of_body(response.content, hidden)}")

@@ -12,43 +12,49 @@ from django.utils import timezone
 from obh_django.logs import log
 from obh_django.models import Action, Origin, Reason, Refund, RefundStatus, SessionState, balance, schedule
 from obh_django.models.states import PAYMENT_REASONS
-from obh_django.providers import BANKS, Bank
-from obh_django.providers.values import Answer, Declined, Refunded, RefundOrder
-from obh_django.services import calls, delivery
-from obh_django.services.calls import NO_ANSWER, Patience, Work
+from obh_django.providers import Bank, Declined, Refunded, RefundRequest, registry
+from obh_django.providers.values import Answer
+from obh_django.services import calling, outbox
+from obh_django.services.calling import NO_ANSWER, Budget, Round, Work
 from obh_django.services.transactions import write_alias
 
 
+class NeverSent(Declined):
+    """No request that could move money reached the bank."""
+
+
 def send(refund: Refund, bank: Bank, origin: Origin) -> Declined | None:
-    """Return the bank's refusal, if it gave one."""
+    """Return the refusal, if there was one."""
     attempt = refund.attempt
-    patience = replace(Patience.full(attempt.merchant), tries=1)
+    calls = Round(bank, "refund", replace(Budget.customer(attempt.merchant, insists=True), tries=1), attempt)
     try:
-        answer = calls.run(calls.ask(bank, partial(bank.refund, order_for(refund)), patience, attempt))
+        answer: Refunded | Declined = calling.run(calls.retrying(partial(calls.once, request_for(refund))))
     except NO_ANSWER as error:
-        answer = Refunded(is_final=False, message=str(error))
+        answer = (
+            Refunded(is_final=False, message=str(error)) if calls.was_sent else NeverSent(message=str(error))
+        )
     _record(refund, answer, origin)
     if isinstance(answer, Declined):
         return answer
     if refund.status == RefundStatus.PENDING:
         with suppress(*NO_ANSWER):
-            calls.run(follow_up(refund, origin, Patience.brief(attempt.merchant)))
+            calling.run(follow_up(refund, origin, Budget.page(attempt.merchant, insists=True)))
     return None
 
 
-def follow_up(refund: Refund, origin: Origin, patience: Patience) -> Work[None]:
+def follow_up(refund: Refund, origin: Origin, budget: Budget) -> Work[None]:
     """Look a pending refund up, or put it before staff."""
-    attempt, order = refund.attempt, order_for(refund)
-    if not BANKS[attempt.provider](attempt.merchant).can_look_up(order):
+    attempt, request = refund.attempt, request_for(refund)
+    if not registry.installed(attempt.provider)(attempt.merchant).can_look_up(request):
         attempt.retry_if_raced(partial(_flag_if_overdue, refund, origin, timedelta()))
         refund.reschedule(None)  # Last, so that it stays due until staff have it.
         return
     may_be_in_flight = refund.may_be_in_flight
-    refund.reschedule(schedule.back_off(refund.created_at))
+    refund.reschedule(schedule.next_due(refund, timezone.now()))
     flag_if_overdue = partial(_flag_if_overdue, refund, origin, schedule.UNCLEAR_LIMIT)
     try:
-        bank = calls.bank_of(attempt, attempt.provider)
-        answer = yield from calls.ask(bank, partial(bank.look_up_refund, order), patience, attempt)
+        bank = calling.bank_of(attempt, attempt.provider)
+        answer = yield from calling.ask(bank, "look_up_refund", request, budget=budget, attempt=attempt)
         # A bank that has not heard of a refund may be about to, unless it has given it a reference.
         if isinstance(answer, Refunded) or refund.reference or not may_be_in_flight:
             _record(refund, answer, origin, is_late=True)
@@ -70,12 +76,16 @@ def _record(refund: Refund, answer: Refunded | Declined, origin: Origin, *, is_l
     def decide() -> None:
         refund.reload_own_columns()
         if refund.status == RefundStatus.PENDING:
+            refund.key = (
+                None if isinstance(answer, NeverSent) else refund.key
+            )  # So that the same key can send it.
             end(refund, status, origin, answer=answer, flag=flag)
         elif refund.status != status:
             log(
                 logging.ERROR,
-                f"The bank says that a refund {status}, after staff said otherwise",
-                refund.attempt,
+                "The bank says that a refund %s, after staff said otherwise",
+                status,
+                attempt=refund.attempt,
             )
 
     refund.attempt.retry_if_raced(decide)
@@ -105,7 +115,7 @@ def end(
     )
     if not has_succeeded or total < (attempt.received_amount or 0):
         return change(clear=clear, flag=flag)
-    with delivery.withdrawing_completion(attempt) as (_was_unsent, settled):
+    with outbox.withdrawing_completion(attempt) as (_was_unsent, settled):
         change(
             clear={*clear, *PAYMENT_REASONS, *settled, Reason.REFUND_FAILED}, pays_order=None, refunded_at=now
         )
@@ -121,13 +131,17 @@ def _flag_if_overdue(refund: Refund, origin: Origin, wait: timedelta) -> None:
         attempt.change(origin, Action.FLAGGED, refund=refund, flag={Reason.REFUND_UNCLEAR: refund.detail})
 
 
-def order_for(refund: Refund) -> RefundOrder:
+def request_for(refund: Refund) -> RefundRequest:
     attempt = refund.attempt
-    return RefundOrder(
+    standing = balance.refunds(attempt).exclude(status=RefundStatus.FAILED)
+    earlier = [each for each in standing if refund.pk is None or each.pk < refund.pk]
+    return RefundRequest(
         purchase=attempt.read_sessions().get(state=SessionState.TAKEN).purchase(),
         order_number=refund.order_number or 0,
         amount=refund.amount,
-        is_whole=refund.amount == attempt.received_amount,
+        left=(attempt.received_amount or 0) - sum(each.amount for each in earlier) - refund.amount,
+        sent_before=sum(each.amount for each in earlier if each.order_number),
+        pending_before=sum(each.status == RefundStatus.PENDING for each in earlier),
         paid_at=attempt.completed_at or attempt.created_at,
         created_at=refund.created_at,
         reference=refund.reference,

@@ -1,0 +1,1 @@
+"""`retry-pending`: the work that is due, a pass over it, and whether all is well."""
