@@ -14,7 +14,7 @@ from django.utils.module_loading import import_string
 
 from obh_django import conf
 from obh_django.conf import Secret
-from obh_django.text import absolute_url, one_line
+from obh_django.text import absolute_url, one_line, redirect_target
 
 Source = Mapping[str, object] | Callable[[str], object]
 
@@ -116,6 +116,15 @@ class Account:
                 "RETURN_URL", f"is {url!r}. Set it to an absolute URL, like https://shop.example/obh/return/."
             )
         return url or None
+
+    def shop_url(self) -> str | None:
+        url = self.text("SHOP_URL")
+        target = redirect_target(url, conf.app_schemes()) if url else None
+        if url and target is None:
+            raise self.error(
+                "SHOP_URL", f"is {url!r}. Set it to a URL or a path, like https://shop.example/."
+            )
+        return target
 
     def site_url(self, path: str) -> str:
         """The absolute URL of one of the app's routes, made from that of its neighbour `obh:return`."""

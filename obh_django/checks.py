@@ -30,6 +30,7 @@ _READERS: dict[str, tuple[str, Callable[[Account], object]]] = {
     "SIMULATOR": ("E003", Account.simulator),
     "BASE_URL": ("E002", Account.base_url),
     "RETURN_URL": ("E004", Account.return_url),
+    "SHOP_URL": ("E003", Account.shop_url),
     "TIMEOUT": ("E003", Account.timeout),
     "DEADLINE": ("E003", Account.deadline),
     "MAX_TRIES": ("E003", Account.max_tries),

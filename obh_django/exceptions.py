@@ -61,13 +61,15 @@ class CheckoutError(Exception):
 class InvalidPayment(CheckoutError):
     """Bad input, named by field. Nothing was stored or sent."""
 
-    user_message = _("Some of the payment details are not valid. Please check them and try again.")
+    user_message: StrOrPromise = _(
+        "Some of the payment details are not valid. Please check them and try again."
+    )
 
 
 class OrderAlreadyPaid(CheckoutError):
     """`attempt` pays the order."""
 
-    user_message = _("This order is already paid.")
+    user_message: StrOrPromise = _("This order is already paid.")
 
 
 class CheckoutInProgress(CheckoutError):

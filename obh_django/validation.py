@@ -108,7 +108,7 @@ def whole_number(value: object, field: str) -> int | None:
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,30}", as_typed(string(field, value))):
         value = int(as_typed(value))
     if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
-        value = int(max(-1, min(value, 10**18)))
+        value = int(value) if -(10**18) < value < 10**18 else 10**18
     return min(value, 10**18) if isinstance(value, int) and not isinstance(value, bool) else None
 
 

@@ -4,9 +4,11 @@ import copy
 import logging
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Unpack
 
 from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
 from django.db import models, router, transaction
 from django.db.models import Q
 from django.urls import reverse
@@ -181,6 +183,14 @@ class PaymentAttempt(ScheduledRow):
 
     def get_absolute_url(self) -> str:
         return reverse("obh:pay", args=[self.public_id])
+
+    @property
+    def pay_url(self) -> str:
+        """The pay page, on the host that banks know. A hosted account without a return URL has only its path."""
+        path = self.get_absolute_url()
+        with suppress(ImproperlyConfigured):
+            return self.merchant.site_url(f"pay/{self.public_id}/")
+        return self.checkout_url if self.is_direct else path
 
     @classmethod
     def current(cls) -> AttemptQuerySet:

@@ -140,7 +140,7 @@ class _Adapter(HTTPAdapter):
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         _this_exchange().is_connecting = True
         pool = super().get_connection_with_tls_context(*args, **kwargs)
-        pool.ConnectionCls = _announcing(type(pool).ConnectionCls)  # type: ignore[attr-defined]
+        pool.ConnectionCls = _announcing(type(pool).ConnectionCls)
         return pool
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:

@@ -101,7 +101,7 @@ def way_to_pay(attempt: PaymentAttempt, origin: Origin, *, is_new: bool) -> Bank
     ready = (
         sessions.ready_to_show(attempt, is_new=True) if attempt.is_open and not attempt.claimed_at else None
     )
-    return ready and sessions.show(ready)
+    return sessions.show(ready) if ready else None
 
 
 def come_back(attempt: PaymentAttempt, origin: Origin, *, may_have_paid: bool) -> bool:

@@ -62,8 +62,8 @@ def warnings() -> Iterator[str]:
             ) % _names(account, code, orders)
 
 
-def _at_least(least: int, groups: QuerySet[Any, Any], counted: str) -> QuerySet[Any, Any]:
-    return groups.annotate(count=Count(counted, distinct=True)).filter(count__gte=least)
+def _at_least(least: int, groups: QuerySet[Any, Any], counted: str) -> list[Any]:
+    return list(groups.annotate(count=Count(counted, distinct=True)).filter(count__gte=least))
 
 
 def _last_paid(account: str, code: str, since: datetime) -> datetime:
