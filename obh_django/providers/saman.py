@@ -27,6 +27,11 @@ from obh_django.providers.helpers import any_case, callback_field, result_code, 
 
 #: Saman allows 50 minutes from the payment, which is a little before we verify it.
 _REVERSE_WITHIN = timedelta(minutes=45)
+_CALLBACK_WORDS = {
+    "1": "The customer cancelled.",
+    "3": "The payment failed.",
+    "4": "The customer ran out of time.",
+}
 _OPENING_REFUSALS = {
     "5": "A field of the request is invalid.",
     "21": "The shares were refused. Check that the terminal may split, and that each IBAN is registered.",
@@ -84,7 +89,7 @@ class Saman(Bank):
         status, answer = self._call(url, fields, "status")
         if status == "1":
             token = answer.get("token", "")
-            return Opened(code=status, message="It is open.", token=token, url=url, form={"Token": token})
+            return Opened(code=status, token=token, url=url, form={"Token": token})
         code = result_code(answer.get("errorCode"))
         if remedy := self._remedy(code):
             raise ShopRefused(remedy, code)
@@ -101,12 +106,14 @@ class Saman(Bank):
                 callback_field(fields, name, re.escape(ours))
         status, receipt = result_code(fields.get("status")), fields.get("refnum", "")
         if not receipt.strip() or status not in ("", "2"):
-            return Callback(paid=False, cancelled=status == "1", code=status)
+            words = _CALLBACK_WORDS.get(status, "The payment was not made.")
+            return Callback(paid=False, cancelled=status == "1", code=status, message=words)
         if stated_number(fields.get("amount")) not in (None, purchase.amount):
             raise KeyError("Amount")
         return Callback(
             paid=True,
             code=status,
+            message="The callback says that it is paid.",
             receipt=receipt.replace(" ", "+"),  # In a query string, an unescaped plus sign reads as a space.
             reference_number=fields.get("rrn", ""),
             card=fields.get("securepan", ""),

@@ -25,6 +25,7 @@ from obh_django.providers.helpers import any_case, callback_field, result_code, 
 
 #: Sepehr allows 30 minutes from the verify, and starts counting a little before we do.
 _REVERSE_WITHIN = timedelta(minutes=25)
+_CALLBACK_WORDS = {"-1": "The customer cancelled.", "-2": "The customer ran out of time."}
 #: The codes of a verify and a reversal. Opening gives the same numbers other meanings.
 _WORDS = {
     "-1": "It knows no such receipt at this terminal.",
@@ -72,9 +73,7 @@ class Sepehr(Bank):
         code, token = result_code(answer["Status"]), answer.get("AccessToken", "")
         if code == "0":
             form = {"token": token, "TerminalID": terminal}  # A token may be too long for a URL.
-            return Opened(
-                code=code, message="It is open.", token=token, url=f"{self.base_url}/Pay", form=form
-            )
+            return Opened(code=code, token=token, url=f"{self.base_url}/Pay", form=form)
         if code in ("-2", "-5"):
             raise ShopRefused(self._remedy(), code)
         if code == "-4":
@@ -84,13 +83,15 @@ class Sepehr(Bank):
     def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
         code = result_code(callback_field(fields, "respcode", "-?[0-9]{1,9}"))
         if code != "0":  # No other field can be relied on then.
-            return Callback(paid=False, cancelled=code == "-1", code=code)
+            words = _CALLBACK_WORDS.get(code, "The payment failed.")
+            return Callback(paid=False, cancelled=code == "-1", code=code, message=words)
         for name, ours in {"invoiceid": purchase.order_number, "amount": purchase.amount}.items():
             if stated_number(fields[name]) != ours:
                 raise KeyError(name)
         return Callback(
             paid=True,
             code=code,
+            message="The callback says that it is paid.",
             receipt=callback_field(fields, "digitalreceipt", ".+"),
             reference_number=fields.get("rrn", ""),
             card=fields.get("cardnumber", ""),

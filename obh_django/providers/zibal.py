@@ -103,7 +103,7 @@ class Zibal(Bank):
 
     def open(self, purchase: Purchase) -> Opened | Declined:
         is_lazy = self.config["LAZY"]
-        optional = {
+        optional: dict[str, Any] = {
             "description": purchase.description,
             "mobile": purchase.mobile,
             "nationalCode": purchase.national_id,
@@ -120,7 +120,6 @@ class Zibal(Bank):
         if code == "100" and re.fullmatch("[1-9][0-9]{0,19}", token):
             return Opened(
                 code=code,
-                message="It is open.",
                 token=token,
                 url=f"{self.base_url}/start/{token}",
                 data={"lazy": is_lazy, "opened_at": timezone.now().timestamp()},
@@ -135,13 +134,12 @@ class Zibal(Bank):
         if fields.get("orderid"):
             callback_field(fields, "orderId", str(purchase.order_number))
         success = callback_field(fields, "success", "(?ai)[01]|true|false").lower()
-        paid, status = success in ("1", "true"), result_code(fields.get("status"))
-        return Callback(
-            paid=paid,
-            cancelled=not paid and status == _CANCELLED,
-            code=status,
-            card=fields.get("cardnumber", ""),
-        )
+        status, card = result_code(fields.get("status")), fields.get("cardnumber", "")
+        if success in ("1", "true"):
+            return Callback(paid=True, code=status, message="The callback says that it is paid.", card=card)
+        if status == _CANCELLED:
+            return Callback(paid=False, cancelled=True, code=status, message="The customer cancelled.")
+        return Callback(paid=False, code=status, message="The payment was not made.", card=card)
 
     def verify(self, purchase: Purchase) -> Paid | Returned | Declined:
         is_lazy = purchase.data["lazy"]

@@ -57,7 +57,7 @@ def test_another_orders_receipt_takes_nothing_and_still_pays_its_own(obh, bank):
     tab.come_back()
     assert (len(sent(obh, "verify")), bank.kept(), fresh(borrower).needs_review) == (1, 0, False)
     theirs.come_back()
-    assert (fresh(owner).outcome, fresh(borrower).outcome) == ("paid", "unpaid")
+    assert (fresh(owner).outcome, fresh(borrower).outcome) == ("paid", "waiting")
 
 
 @pytest.mark.parametrize(

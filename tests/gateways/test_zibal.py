@@ -50,7 +50,8 @@ def test_in_the_usual_mode_a_second_tabs_money_reaches_staff_whatever_the_settin
     obh, bank, usual, settings
 ):
     attempt = start()
-    first, second = obh.open_tab(attempt).pay(), obh.open_tab(attempt).pay()
+    first, second = obh.open_tab(attempt), obh.open_tab(attempt)
+    first.pay(), second.pay()
     settings.OBH_ZIBAL_LAZY = "true"
     first.come_back(), second.come_back()
     obh.retry_pending()
