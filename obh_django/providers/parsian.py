@@ -47,6 +47,7 @@ _MEANINGS = {
     "-108": "Ask Parsian to allow reversals on this terminal.",
     _USED_ORDER_NUMBER: "The order number was used before.",
     "-130": "The token has expired.",
+    _CANCELLED: "The customer cancelled.",
     "-1528": "It knows no such payment.",
     "-1531": "The payment was not made, or it is too late to confirm it.",
     "-1540": "The confirmation failed on its side.",
@@ -108,24 +109,27 @@ class Parsian(Bank):
         callback_field(fields, "OrderId", f"0*{purchase.order_number}")
         code = result_code(callback_field(fields, "status", r"-?[0-9]{1,5}"))
         if code != "0":
-            return Callback(paid=False, cancelled=code == _CANCELLED, code=code)
-        reference = callback_field(fields, "RRN", r"0*[1-9][0-9]{0,18}")
-        # A repeated confirmation may not state the reference, and none states the trace number.
-        data = {"reference": reference, "trace": text(fields.get("straceno"))[:12]}
-        return Callback(paid=True, code=code, reference_number=reference, data=data)
+            # A positive status comes from the card's own bank.
+            words = "The card was refused." if int(code) > 0 else _MEANINGS.get(code, "")
+            return Callback(paid=False, cancelled=code == _CANCELLED, code=code, message=words)
+        return Callback(
+            paid=True,
+            code=code,
+            message="The customer has paid.",
+            reference_number=callback_field(fields, "RRN", r"0*[1-9][0-9]{0,18}"),
+            data={"trace": text(fields.get("straceno"))[:12]},  # No confirmation states it.
+        )
 
     def verify(self, purchase: Purchase) -> Paid | Declined:
         code, answer = self._call("ConfirmPayment", {"Token": purchase.token})
         if code == "0" or code in _CONFIRMED_BEFORE:
-            reference = (
-                answer["RRN"] if stated_number(answer.get("RRN")) else purchase.data.get("reference", "")
-            )
             return Paid(
                 code=code,
                 message=_MEANINGS[code],
                 receipt=purchase.token,
                 repeated=code != "0",
-                reference_number=reference,
+                # A repeat may state it as 0, and the callback's then stands.
+                reference_number=answer["RRN"] if stated_number(answer.get("RRN")) else "",
                 trace_number=purchase.data.get("trace", ""),
                 card=answer.get("CardNumberMasked", ""),
             )

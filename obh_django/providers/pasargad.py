@@ -39,6 +39,13 @@ _TRY_AGAIN = {
     *("500", "13005", "13084", "13085", "13087", "13090"),
     *("13091", "13096", "13097", "13319", "13329", "13339"),
 }
+_CALLBACK_STATUSES = {
+    "success": "The customer has paid.",
+    "unknown": "It does not know whether the customer has paid.",
+    "failed": "The payment failed.",
+    "cancel": "The customer cancelled.",
+    "expire": "The page expired.",
+}
 _BAD_REQUEST = {
     "13000": "A field of the request is not valid.",
     "13027": "The mobile number is not that of the card's owner.",
@@ -156,12 +163,13 @@ class Pasargad(Bank):
 
     def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
         callback_field(fields, "invoiceId", str(purchase.order_number))
-        status = callback_field(fields, "status", "(?i)success|unknown|failed|cancel|expire").lower()
+        status = callback_field(fields, "status", "(?ai)" + "|".join(_CALLBACK_STATUSES)).lower()
         # After "unknown" the customer may have paid, and a verify will tell.
         return Callback(
             paid=status in ("success", "unknown"),
             cancelled=status == "cancel",
             code=status,
+            message=_CALLBACK_STATUSES[status],
             reference_number=fields.get("referencenumber", ""),
         )
 
