@@ -1,22 +1,24 @@
 import csv
 import io
 import re
-from datetime import date, timedelta
+import sys
+from datetime import date, datetime, timedelta
 from urllib.parse import urljoin
 
 import pytest
+import python_calamine
 from asgiref.sync import async_to_sync
 from django.core.management import CommandError, call_command
 from django.test import AsyncClient, Client
 from django.utils import timezone
 
 from obh_django import dates, services
-from obh_django.admin import books
-from obh_django.books import exports
+from obh_django.admin import accounting, books
+from obh_django.books import exports, spreadsheet
 from obh_django.exceptions import NeedsReview
 from obh_django.models import BankSession, Reason, Refund
 from obh_django.signals import payment_completed
-from tests.helpers import at_obh, attempts, commits, duplicate, late, raising, receiving, start
+from tests.helpers import at_obh, attempts, commits, conflict, duplicate, late, raising, receiving, start
 from tests.orders.models import User
 
 LIST = "/office/obh_django/paymentattempt/"
@@ -60,9 +62,9 @@ def exported(staff, **query):
 
 def statement(staff, query):
     return {
-        (section["code"], account, bank): (figures.received, figures.refunded)
+        (section["code"], each["account"], each["name"]): (each["figures"].received, each["figures"].refunded)
         for section in staff.get(f"{LIST}statement/", query).context["sections"]
-        for account, bank, figures in section["rows"]
+        for each in section["banks"]
     }
 
 
@@ -117,6 +119,113 @@ def test_a_closed_month_equals_its_export_and_the_banks_and_never_changes(obh, s
     assert net(staff, AZAR) == obh.kept() - 770_001 == -279_000
 
 
+@commits
+def test_one_day_at_one_bank_shows_its_lines_and_fees(obh, staff, go_to, monkeypatch):
+    obh.use_bank("mellat", "sadad")
+    obh.pay(start("earlier", amount=20_000))
+    go_to("1405/08/12", hours=9)
+    paid = obh.pay(start("paid", amount=700_000))
+    attempts().filter(pk=paid.pk).update(fee=1_200)
+    services.refund_payment(paid, amount=100_000)
+    obh.pay(start("sadad", gateway="sadad"))
+    session, refund = BankSession.current().get(attempt=paid), Refund.current().get()
+
+    mellat = {**ABAN, "gateway": "mellat"}
+    (section,) = staff.get(f"{LIST}statement/", mellat).context["sections"]
+    assert (section["total"].net, section["total"].fees) == (net(staff, mellat), 1_200) == (620_000, 1_200)
+    assert [(figures.net, figures.fees) for _day, figures in section["days"][9:]] == [
+        (20_000, 0),
+        (0, 0),
+        (600_000, 1_200),
+    ]
+
+    day = {"from": "1405/08/12", "to": "1405/08/12", "gateway": "mellat"}
+    page = staff.get(f"{LIST}statement/", day)
+    assert [(line["order_id"], line["rials"]) for line in page.context["lines"]] == [
+        ("paid", 700_000),
+        ("paid", -100_000),
+    ]
+    assert all(str(each) in page.text for each in (session.order_number, refund.order_number, "1,200"))
+    file = download(staff, "statement/export/", day)
+    assert file == command("statement", "--from=1405/08/12", "--to=1405/08/12", "--gateway=Mellat")
+    numbers = [f"'{session.order_number}", f"'{refund.order_number}", f"'{refund.reference}"]
+    assert [list(line.values())[-4:] for line in lines(file)] == [
+        [numbers[0], "", "", "1200"],
+        [*numbers, ""],
+    ]
+    assert list(exported(staff, q="paid")[0].values())[-4:] == [*numbers, "1200"]
+
+    monkeypatch.setattr(accounting, "MOST_LINES", 1)
+    assert "too many payments and refunds to list" in staff.get(f"{LIST}statement/", day).text
+    assert "no bank with the code" in staff.get(f"{LIST}statement/", {"gateway": "melat"}).text
+
+
+def sheets(content):
+    workbook = python_calamine.load_workbook(io.BytesIO(content))
+    return [workbook.get_sheet_by_name(name).to_python() for name in workbook.sheet_names]
+
+
+def test_a_workbook_has_references_as_text_and_amounts_as_numbers(obh, staff, go_to, monkeypatch, tmp_path):
+    obh.use_bank("mellat")
+    paid = obh.pay(start("007", description="=1+1"))
+    for page in ("statement/export/", "export/"):
+        ((header, cells),) = sheets(b"".join(staff.get(f"{LIST}{page}xlsx/").streaming_content))
+        assert header == list(lines(download(staff, page, {}))[0])
+        line = dict(zip(header, cells, strict=True))
+        assert (line["Order"], line["Bank reference number"]) == ("007", paid.reference_number)
+        assert line["Bank order number"] == str(BankSession.current().get().order_number)
+    assert (line["Description"], line["Received (rials)"]) == ("=1+1", 50_000)
+    assert line["Created"] == datetime(2026, 11, 1, 12)
+
+    start("second")
+    start("third")
+    monkeypatch.setattr(spreadsheet, "ROWS_IN_A_SHEET", 2)
+    command("attempts", "--output", tmp_path / "all.XLSX")
+    orders = [[row[0] for row in sheet] for sheet in sheets((tmp_path / "all.XLSX").read_bytes())]
+    assert orders == [["Order", "third", "second"], ["Order", "007"]]
+
+    monkeypatch.setitem(sys.modules, "xlsxwriter", None)
+    assert "Export Excel" not in staff.get(LIST).text
+    assert "obh-django[excel]" in staff.get(f"{LIST}export/xlsx/").text
+    with pytest.raises(CommandError, match=r"obh-django\[excel\]"):
+        command("attempts", "--output", tmp_path / "none.xlsx")
+
+
+def test_standard_output_is_utf_8_whatever_windows_chose(obh):
+    start(description="چای یزد")
+    call_command("obh_export", "attempts", stdout=(console := io.TextIOWrapper(io.BytesIO(), "cp1256")))
+    console.flush()
+    assert lines(console.buffer.getvalue().decode())[0]["Description"] == "چای یزد"
+
+
+def test_the_pages_name_the_time_zone_in_which_days_begin(staff, settings):
+    settings.TIME_ZONE = "UTC"
+    for page in ("statement/", "overview/", "totals/"):
+        assert "in the time zone <bdi>UTC</bdi>" in staff.get(LIST + page).text
+
+
+def test_links_to_the_statement_keep_the_period_the_account_and_the_bank(staff):
+    query = {**ABAN, "account": "default", "gateway": "mellat"}
+    for page in ("", "totals/"):
+        link = re.search(r'href="([^"]*/statement/[^"]*)"', staff.get(LIST + page, {**query, "q": "7"}).text)[
+            1
+        ]
+        assert staff.get(link.replace("&amp;", "&")).wsgi_request.GET.dict() == query
+
+
+def test_the_overview_opens_on_today_and_yesterday_even_without_trade(obh, staff, go_to):
+    def recent():
+        page = staff.get(f"{LIST}overview/", {"from": "1405/01/01", "to": "1405/01/02"})
+        return [(each["label"], each["figures"].net) for each in page.context["recent"]]
+
+    assert recent() == [("Today", 0), ("Yesterday", 0)]
+    services.mark_refunded(obh.pay(start()), amount=10_000)
+    go_to("1405/08/11", hours=7)
+    assert recent() == [("Today", 0), ("Yesterday", 40_000)]
+    (section,) = staff.get(f"{LIST}overview/").context["sections"]
+    assert [figures.net for _day, figures in section["days"]] == [0, 40_000, *[0] * 28]
+
+
 def test_what_the_first_release_wrote_counts_once_on_its_own_dates(obh, staff, go_to):
     attempt = obh.pay(start())
     services.mark_refunded(attempt, amount=20_000)
@@ -134,16 +243,23 @@ def test_money_that_is_found_after_a_month_has_closed_counts_in_the_next(obh, st
 
 def test_the_statement_notes_what_may_make_a_bank_differ(obh, staff, go_to):
     late(obh, "late")
+    unlinked = conflict(obh, "unlinked")
+    attempts().filter(pk=unlinked.pk).update(review_reasons={Reason.UNLINKED: ""})
     obh.use_bank("mellat")
     Refund.current().create(attempt=obh.pay(start("pending")), amount=7_000, created_at=timezone.now())
     BankSession.current().filter(attempt=obh.fail(start("stray"))).update(
         state="stray", received_amount=9_000
     )
+    tab = obh.open_tab(start("unclear", amount=3_000)).pay()
+    obh.go_down("mellat")
+    tab.come_back()
     notes = staff.get(f"{LIST}statement/", ABAN).context["notes"]
     assert [[(row["order"], row["rials"]) for row in note["rows"]] for note in notes] == [
         [("late", 50_000)],
         [("pending", 7_000)],
         [("stray", 9_000)],
+        [("unclear", 3_000)],
+        [("unlinked", 50_000)],
     ]
     assert net(staff, ABAN) == 100_000
 
@@ -321,5 +437,5 @@ def test_the_overview_keeps_days_environments_and_banks_apart(obh, staff, go_to,
 def test_the_books_need_the_view_permission(obh):
     client = Client()
     client.force_login(User.objects.create(email="new@shop.example"))
-    pages = ("overview/", "statement/", "statement/export/", "totals/", "export/")
+    pages = ("overview/", "statement/", "statement/export/", "totals/", "export/", "export/xlsx/")
     assert {client.get(LIST + page, {"from": "soon"}).status_code for page in pages} == {403}

@@ -1,9 +1,8 @@
 """What the pages of totals and of the statement show, and the download of an export."""
 
-import io
 import tempfile
-from collections.abc import AsyncIterator, Callable
-from itertools import groupby
+from collections.abc import AsyncIterator
+from itertools import groupby, islice
 from typing import IO, Any
 
 from asgiref.sync import sync_to_async
@@ -15,9 +14,12 @@ from django.utils.translation import gettext as _
 
 from obh_django.admin.columns import name_of
 from obh_django.admin.periods import DateFilter
+from obh_django.books import exports, spreadsheet
+from obh_django.books.periods import today
 from obh_django.books.statement import Figures, Statement
 
 MOST_NOTED = 20
+MOST_LINES = 1000
 
 
 def name_filters(request: HttpRequest, changelist: Any) -> list[tuple[str, str]]:
@@ -57,12 +59,34 @@ def totals_sections(totals: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def statement_sections(statement: Statement) -> list[dict[str, Any]]:
+    days = [day for day in statement.period.days() if day <= today()] if statement.period.is_short else []
+    by_day = statement.by_day(days) if len(days) > 1 else {}
     sections = []
     for code, group in groupby(statement.by_bank().items(), key=lambda item: item[0][0]):
-        rows = [(account, name_of(gateway), figures) for (_code, account, gateway), figures in group]
-        total = Figures.sum(figures for *_names, figures in rows)
-        sections.append({"code": code, "name": money_name(code), "rows": rows, "total": total})
+        banks = [
+            {"account": account, "gateway": gateway, "name": name_of(gateway), "figures": figures}
+            for (_code, account, gateway), figures in group
+        ]
+        sections.append(
+            {
+                "code": code,
+                "name": money_name(code),
+                "banks": banks,
+                "total": Figures.sum(each["figures"] for each in banks),
+                "days": [
+                    (day, by_day.get((code, index), Figures())) for index, day in enumerate(days) if by_day
+                ],
+            }
+        )
     return sections
+
+
+def statement_lines(statement: Statement) -> list[dict[str, Any]] | None:
+    """None if there are too many for a page."""
+    lines = list(islice(exports.statement_lines(statement), MOST_LINES + 1))
+    return (
+        [{**line, "bank": name_of(line["gateway"])} for line in lines] if len(lines) <= MOST_LINES else None
+    )
 
 
 def statement_notes(statement: Statement) -> list[dict[str, Any]]:
@@ -83,6 +107,14 @@ def statement_notes(statement: Statement) -> list[dict[str, Any]]:
         _(
             "Not counted above: extra money that a bank took, which staff return through the bank's own panel."
         ): (statement.strays().values(rials=F("received_amount"), **related)),
+        _(
+            "Not counted above: payments that the bank has not yet confirmed, but may have taken. "
+            "Each counts on the day that it is confirmed."
+        ): (statement.unclear_claims().values(rials=F("attempt__amount"), **related)),
+        _(
+            "Not counted above: money that OBH reports for these orders, which is linked to no attempt. The amount "
+            "is the one that was asked for. Each counts on the day that you link it."
+        ): (statement.unlinked().values(rials=F("amount"), **own | {"env": F("environment")})),
     }
     return [
         {"text": text, "rows": rows[:MOST_NOTED], "more": max(count - MOST_NOTED, 0)}
@@ -91,14 +123,13 @@ def statement_notes(statement: Statement) -> list[dict[str, Any]]:
     ]
 
 
-def download(request: HttpRequest, filename: str, write: Callable[[IO[str]], None]) -> FileResponse:
+def download(request: HttpRequest, sheet: spreadsheet.Sheet, name: str, kind: str) -> FileResponse:
     """Written to disk first, so that a failure is an error and a broken download is shorter than its length."""
-    text = io.TextIOWrapper(tempfile.TemporaryFile(), encoding="utf-8", newline="")  # noqa: SIM115
-    write(text)
-    file = text.detach()
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    spreadsheet.write(sheet, file, kind)
     file.seek(0)
     response = FileResponse(
-        file, as_attachment=True, filename=filename, content_type="text/csv; charset=utf-8"
+        file, as_attachment=True, filename=f"{name}.{kind}", content_type=spreadsheet.CONTENT_TYPES[kind]
     )
     if isinstance(request, ASGIRequest):  # There Django would read a plain file into memory.
         response.streaming_content = _blocks(file)

@@ -9,12 +9,12 @@ from django.utils.translation import gettext as _
 from obh_django import dates, services
 from obh_django.admin.accounting import money_name
 from obh_django.admin.columns import name_of
+from obh_django.admin.finding import Attempts
 from obh_django.books import banks
-from obh_django.books.periods import DAY, Period, today
+from obh_django.books.periods import DAY, MOST_DAYS, Period, today
 from obh_django.books.statement import Figures, Statement
 from obh_django.services.worker import backlog
 
-MOST_DAYS = 93
 #: The height of the chart, in the units of its SVG.
 HEIGHT = 500
 
@@ -43,13 +43,23 @@ def last_30_days() -> Period:
 
 
 def days_of(period: Period) -> list[date]:
-    first, last = period.first, period.last or today()
-    if first is None or not 0 <= (last - first).days < MOST_DAYS:
+    if not period.is_short:
         message = _(
             "The chart needs a first day, and shows up to %(count)s days. The statement takes any period."
         )
         raise ValueError(message % {"count": dates.local_digits(MOST_DAYS)})
-    return [first + index * DAY for index in range((last - first).days + 1)]
+    return period.days()
+
+
+def today_and_yesterday(attempts: Attempts) -> list[dict[str, Any]]:
+    """For each environment that had money on either day. Days without any are shown too."""
+    days = [today() - DAY, today()]
+    by_day = Statement(attempts, Period(*days)).by_day(days)
+    return [
+        {"label": label, "day": days[index], "code": code, "figures": by_day.get((code, index), Figures())}
+        for code in sorted({code for code, _index in by_day}) or [""]
+        for index, label in ((1, _("Today")), (0, _("Yesterday")))
+    ]
 
 
 def machinery() -> dict[str, Any]:
@@ -75,6 +85,7 @@ def sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
                 "code": code,
                 "name": money_name(code),
                 "total": Figures.sum(figures),
+                "days": [pair for pair in zip(days, figures, strict=True) if pair[0] <= today()][::-1],
                 "success": [each for each in success if each.environment == code],
                 **_chart(days, figures),
             }

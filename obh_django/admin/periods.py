@@ -33,6 +33,11 @@ class PeriodForm:
         except ValueError as error:
             self.error = str(error)
 
+    @property
+    def example(self) -> str:
+        """A date, since a pattern in Persian words would be drawn from the right and seem to begin with the day."""
+        return dates.display(dates.this_month(jalali=dates.is_persian())[0])
+
     def require(self) -> Period:
         if self.period is None:
             raise ValueError(self.error)

@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Self
 
 from django.db.models import Q
@@ -9,11 +9,15 @@ from django.utils.translation import gettext as _
 from obh_django import dates
 
 DAY = timedelta(days=1)
+MOST_DAYS = 93
 
 
 def today() -> date:
-    now = timezone.now()
-    return timezone.localdate(now) if timezone.is_aware(now) else now.date()
+    return day_of(timezone.now())
+
+
+def day_of(moment: datetime) -> date:
+    return timezone.localdate(moment) if timezone.is_aware(moment) else moment.date()
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Period:
 
     def __str__(self) -> str:
         ends = {"first": dates.display(self.first), "last": dates.display(self.last)}
+        if self.first and self.first == self.last:
+            return ends["first"]
         if self.first and self.last:
             return _("%(first)s to %(last)s") % ends
         if self.first:
@@ -43,6 +49,16 @@ class Period:
     @property
     def has_ended(self) -> bool:
         return self.last is not None and self.last < today()
+
+    def days(self) -> list[date]:
+        """Up to today, if the last day is open. The first must be known."""
+        assert self.first
+        return [self.first + index * DAY for index in range(((self.last or today()) - self.first).days + 1)]
+
+    @property
+    def is_short(self) -> bool:
+        """Whether its days are few enough to be shown one by one."""
+        return self.first is not None and 0 <= ((self.last or today()) - self.first).days < MOST_DAYS
 
     def holds(self, column: str) -> Q:
         """Compares with moments, since `__date` uses no index and needs MySQL's time zone tables."""

@@ -12,7 +12,8 @@ from django.utils.translation import gettext as _
 from obh_django import accounts, dates
 from obh_django.books.periods import DAY, Period
 from obh_django.books.totals import PAID
-from obh_django.models import BankSession, PaymentAttempt, Refund, RefundStatus, SessionState, Status
+from obh_django.models import BankSession, PaymentAttempt, Reason, Refund, RefundStatus, SessionState, Status
+from obh_django.providers import BANKS
 from obh_django.text import as_typed, one_line
 
 
@@ -24,6 +25,9 @@ class Figures:
     payments: int = 0
     refunded: int = 0
     refunds: int = 0
+    #: Only some banks state a fee, so it is shown beside the net and never taken from it.
+    fees: int = 0
+    payments_with_fee: int = 0
 
     @property
     def net(self) -> int:
@@ -91,6 +95,18 @@ class Statement:
         sessions = self.of_attempts(BankSession.current())
         return sessions.filter(self.period.holds("created_at"), state=SessionState.STRAY)
 
+    def unclear_claims(self) -> QuerySet[BankSession]:
+        """Not counted yet, though the bank may have taken them."""
+        sessions = self.of_attempts(BankSession.current())
+        return sessions.filter(Period(last=self.period.last).holds("created_at"), state=SessionState.CLAIMED)
+
+    def unlinked(self) -> QuerySet[PaymentAttempt]:
+        """Not counted yet, though hosted OBH says that it took them."""
+        waiting = self.attempts.filter(
+            Period(last=self.period.last).holds("created_at"), needs_review=Value(True)
+        )
+        return waiting.filter(review_reasons__has_key=Reason.UNLINKED.value)
+
     def of_attempts(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         return rows.filter(Exists(self.attempts.filter(pk=OuterRef("attempt_id"))))
 
@@ -104,9 +120,21 @@ class Statement:
             groups = source.rows.annotate(**computed).values_list(
                 *(source.path + column for column in columns), *computed
             )
-            for *key, total, count in groups.annotate(total=Sum("rials", default=0), count=Count("*")):
-                part = Figures(total, count) if source.kind == "payment" else Figures(0, 0, total, count)
-                found[tuple(key)] = Figures.sum([found[tuple(key)], part])
+            rials, count = Sum("rials", default=0), Count("*")
+            sums = (
+                {
+                    "received": rials,
+                    "payments": count,
+                    "fees": Sum("fee", default=0),
+                    "payments_with_fee": Count("fee"),
+                }
+                if source.kind == "payment"
+                else {"refunded": rials, "refunds": count}
+            )
+            # The prefix keeps these names apart from the model's own.
+            for row in groups.annotate(**{f"sum_{name}": each for name, each in sums.items()}):
+                key, part = row[: -len(sums)], Figures(**dict(zip(sums, row[-len(sums) :], strict=True)))
+                found[key] = Figures.sum([found[key], part])
         return dict(sorted(found.items()))
 
 
@@ -118,3 +146,18 @@ def of_account(attempts: QuerySet[PaymentAttempt], name: str) -> QuerySet[Paymen
     if not accounts.NAME.fullmatch(name) or not (accounts.get(name).exists or own.exists()):
         raise ValueError(_("There is no account named “%(name)s”.") % {"name": one_line(name, 64)})
     return own
+
+
+def of_gateway(attempts: QuerySet[PaymentAttempt], code: str) -> QuerySet[PaymentAttempt]:
+    """Likewise for a bank. Hosted OBH may have gateways that are known only from their attempts."""
+    if not (code := one_line(as_typed(code), 64)):
+        return attempts
+    own = attempts.filter(gateway=code.lower() if code.lower() in BANKS else code)
+    if code.lower() not in BANKS and not own.exists():
+        raise no_such_bank(code)
+    return own
+
+
+def no_such_bank(code: str) -> ValueError:
+    message = _("There is no bank with the code “%(code)s”. The codes are: %(codes)s.")
+    return ValueError(message % {"code": one_line(code, 64), "codes": ", ".join(BANKS)})

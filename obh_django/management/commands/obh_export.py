@@ -1,19 +1,16 @@
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 
-from obh_django import dates
-from obh_django.books import exports
-from obh_django.books.periods import Period
-from obh_django.books.statement import Statement, of_account
+from obh_django.books import exports, spreadsheet
+from obh_django.books.statement import Statement, of_account, of_gateway
+from obh_django.management.books import BooksCommand
 from obh_django.models import PaymentAttempt
 
 
-class Command(BaseCommand):
-    help = "Writes the statement or the attempts as CSV, at any size. Dates are Jalali or Gregorian."
+class Command(BooksCommand):
+    help = "Writes the statement or the attempts as CSV or xlsx, at any size. Dates are Jalali or Gregorian."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument(
@@ -21,45 +18,30 @@ class Command(BaseCommand):
             choices=["statement", "attempts"],
             help="The payments and refunds of the period, or the attempts that were created in it.",
         )
-        parser.add_argument("--month", help="Like 1405-08 or 2026-11.")
-        parser.add_argument("--from", default="", metavar="DAY", help="The first day, like 1405-08-01.")
-        parser.add_argument("--to", default="", metavar="DAY", help="The last day, which is included.")
-        parser.add_argument("--account", default="", help="One merchant account. The default is all.")
-        parser.add_argument("--output", type=Path, metavar="FILE", help="The default is standard output.")
+        super().add_arguments(parser)
+        parser.add_argument("--gateway", default="", help="One bank, like mellat. The default is all.")
+        parser.add_argument(
+            "--output",
+            type=Path,
+            metavar="FILE",
+            help="A workbook if its name ends in .xlsx, and otherwise CSV. The default is standard output.",
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            period = _period(options["month"], options["from"], options["to"])
-            attempts = of_account(PaymentAttempt.current(), options["account"])
+            period = self.period(options)
+            attempts = of_gateway(
+                of_account(PaymentAttempt.current(), options["account"]), options["gateway"]
+            )
         except ValueError as error:
             raise CommandError(error, returncode=2) from None
         if options["what"] == "statement":
-            write = partial(exports.write_statement, Statement(attempts, period))
+            sheet = exports.of_statement(Statement(attempts, period))
         else:
-            write = partial(exports.write_attempts, attempts.filter(period.holds("created_at")))
+            sheet = exports.of_attempts(attempts.filter(period.holds("created_at")))
         if options["output"]:
-            _save(write, Path(options["output"]))
+            self.save(sheet, Path(options["output"]))
         else:
+            self.use_utf8()
             self.stdout.ending = ""
-            write(cast(IO[str], self.stdout))
-
-
-def _period(month: str | None, first: str, last: str) -> Period:
-    if month is None:
-        return Period.parse(first, last)
-    if first or last:
-        raise ValueError("Give either --month, or --from and --to.")
-    return Period(*dates.parse_month(month))
-
-
-def _save(write: Callable[[IO[str]], None], path: Path) -> None:
-    """The file gets its name only once it is whole."""
-    if path.exists() and not path.is_file():
-        raise CommandError(f"{path} is not a regular file. Give --output the name of a file.", returncode=2)
-    draft = Path(f"{path}.part")
-    try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            write(file)
-        draft.replace(path)
-    except OSError as error:
-        raise CommandError(f"Could not write {path}: {error.strerror}.") from None
+            spreadsheet.write_csv(sheet, self.stdout)

@@ -1,0 +1,127 @@
+"""Each way in which a report and our books can differ, what it means, and what staff should do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum, StrEnum, auto
+from typing import TYPE_CHECKING
+
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from obh_django.books.comparing.sessions import Held
+from obh_django.models import SessionState
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+
+class Kind(StrEnum):
+    """Public, in the command's JSON."""
+
+    AMOUNT = auto()
+    ONLY_AT_BANK = auto()
+    ONLY_HERE = auto()
+    UNREADABLE = auto()
+
+
+class Cause(Enum):
+    AMOUNT = (
+        Kind.AMOUNT,
+        _("The amounts differ"),
+        _(
+            "Look up each payment in the bank's panel. If the panel agrees with us, the file was changed. "
+            "If it agrees with the file, ask the bank which amount it settled before you refund anything."
+        ),
+    )
+    UNKNOWN = (
+        Kind.ONLY_AT_BANK,
+        _("Only at the bank: we have no record"),
+        _(
+            "Another site or a card terminal may share this account, or our database was restored from a backup. "
+            "See in the bank's panel whether the money was settled to you. If it was, and nothing else accounts "
+            "for it, find the customer through the bank, and either deliver the order or return the money."
+        ),
+    )
+    UNVERIFIED = (
+        Kind.ONLY_AT_BANK,
+        _("Only at the bank: we did not take the money"),
+        _(
+            "A panel may show such a payment as successful although the money has gone back. See in the bank's "
+            "panel whether it was settled to you. If it was not, do nothing. If it was, read the attempt's "
+            "history, and return the money through the panel unless someone already has."
+        ),
+    )
+    UNFINISHED = (
+        Kind.ONLY_AT_BANK,
+        _("Only at the bank: we are still confirming it"),
+        _(
+            "The app may yet take this money, so do not return it. Open the attempt and follow its page, which may "
+            "ask you to see whether the money was settled. Then compare again."
+        ),
+    )
+    REPEATED = (
+        Kind.ONLY_AT_BANK,
+        _("Only at the bank: listed a second time"),
+        _(
+            "We hold one payment, and the report has another line for it. That may be a refund, or a line that was "
+            "copied. See in the bank's panel whether the money was settled twice before you return any."
+        ),
+    )
+    FAILED_AT_BANK = (
+        Kind.ONLY_HERE,
+        _("Only here: the bank lists it as not kept"),
+        _(
+            "See in the bank's panel whether the money was settled to you. If it went back to the customer, hold "
+            "the order, and mark the payment refunded so that the books agree. Do not send a refund as well."
+        ),
+    )
+    MISSING = (
+        Kind.ONLY_HERE,
+        _("Only here: the report does not list it"),
+        _(
+            "Check that the report covers this day and this account. A payment near midnight may be in the next "
+            "or the last day's report, and one may be on a line that could not be read. Otherwise look it up in "
+            "the bank's panel, and ask the bank about it if it is not there."
+        ),
+    )
+    ROUNDED = (
+        Kind.UNREADABLE,
+        _("Unreadable: a spreadsheet has rounded the number"),
+        _("Export the report again, and compare it without saving it from a spreadsheet."),
+    )
+    INCOMPLETE = (
+        Kind.UNREADABLE,
+        _("Unreadable: the payment's number or its amount is missing"),
+        _("Look at each line in the file. If it is a payment, look it up in the bank's panel."),
+    )
+
+    def __init__(self, kind: Kind, title: StrOrPromise, advice: StrOrPromise) -> None:
+        self.kind, self.title, self.advice = kind, title, advice
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A row of the report."""
+
+    number: int
+    #: These three are the file's own text.
+    identifier: str
+    amount: str
+    failure: str
+    rials: Decimal | None
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    cause: Cause
+    line: Line | None
+    held: Held | None
+
+    @property
+    def what_we_hold(self) -> str:
+        if self.held is None:
+            return gettext("No record")
+        label = str(SessionState(self.held.state).label)
+        return f"{label}. {self.held.detail}" if self.held.detail and not self.held.has_money else label
