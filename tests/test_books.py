@@ -434,6 +434,30 @@ def test_the_overview_keeps_days_environments_and_banks_apart(obh, staff, go_to,
     assert "up to 93 days" in staff.get(f"{LIST}overview/", {"from": "1404/01/01"}).text
 
 
+@commits
+def test_the_overview_counts_lost_sales_by_cause_and_warns_of_them(obh, staff):
+    obh.use_bank("mellat")
+    for order in "abc":
+        back = obh.open_tab(start(order)).pay().way_back
+        Client().get(back.url)  # As a redirect to www leaves a bank's POST.
+    page = staff.get(f"{LIST}overview/")
+    (section,) = page.context["sections"]
+    assert [(each["cause"], each["banks"]) for each in section["losses"]] == [("unreadable", {"mellat": 3})]
+    assert "Mellat has had 3 lost sales" in page.text
+    assert re.search(r'href="[^"]*\?loss=unreadable&[^"]*">The callback could not be read: 3<', page.text)
+    assert staff.get(f"{LIST}overview/", {"from": "1404/01/01", "to": "1404/01/02"}).context["sections"] == []
+
+
+@commits
+def test_the_overview_names_a_bank_that_opens_payments_but_cannot_verify(obh, staff):
+    obh.use_bank("mellat")
+    tabs = [obh.open_tab(start(order)).pay() for order in "abc"]
+    obh.go_down("mellat")
+    for tab in tabs:
+        tab.come_back()
+    assert re.search(r"Mellat</b>:\s+cannot verify payments", staff.get(f"{LIST}overview/").text)
+
+
 def test_the_books_need_the_view_permission(obh):
     client = Client()
     client.force_login(User.objects.create(email="new@shop.example"))

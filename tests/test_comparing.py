@@ -10,6 +10,7 @@ from decimal import Decimal
 
 import pytest
 import python_calamine
+import requests
 import xlsxwriter
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
@@ -20,6 +21,7 @@ from django.test.utils import CaptureQueriesContext
 from obh_django import dates, services
 from obh_django.books.comparing import cells, files, layout
 from obh_django.models import BankSession, Refund
+from obh_django.testing.banks import built_in
 from tests.helpers import attempts, commits, start
 from tests.orders.models import User
 
@@ -124,6 +126,38 @@ def test_a_removed_an_added_and_a_changed_line_are_exactly_what_is_shown(rows, r
             ],
         },
     )
+
+
+@commits
+@pytest.mark.slow
+@pytest.mark.parametrize("bank", [each.code for each in built_in()])
+def test_each_stand_ins_report_agrees_by_any_of_its_numbers(obh, go_to, compare, bank):
+    obh.use_bank(bank)
+    details = {"amount": 1_000_000, "gateway": bank, "customer_mobile": "09123456789"}
+    for order, day in (("earlier", "1405/07/30"), ("first", "1405/08/01"), ("last", "1405/08/30")):
+        go_to(day)
+        obh.pay(start(order, **details))
+    obh.fail(start("cancelled", **details))
+    with requests.Session() as browser:
+        browser.trust_env = False
+        report = browser.get(f"{obh.server.url}/control/report/{bank}.csv?month=1405/08", timeout=5).content
+    assert compare(report, "--month", "1405/08", bank=bank) == (2, [])
+
+    _headings, *rows = csv.reader(io.StringIO(report.decode()))
+    # The token, the receipt and the reference number. A token that is too long for an index is not looked up.
+    for column in (1, 2, 3) if session("first").token else (2, 3):
+        assert compare([[row[column], *row[4:6]] for row in rows], bank=bank) == (2, []), column
+
+
+def test_nobody_is_told_that_money_goes_back_from_a_gateway_that_keeps_it(obh, settings, run):
+    obh.use_bank("zibal")
+    settings.OBH_ZIBAL_LAZY = "false"
+    obh.pay(start("paid"))
+    obh.open_tab(start("forgotten")).pay()
+    assert "do not return it" in run([row_of("paid"), row_of("forgotten")], bank="zibal")[1]
+
+    attempts().filter(order_id="forgotten").update(status="abandoned", is_open=None, check_at=None)
+    assert "does not go back by itself" in run([row_of("paid"), row_of("forgotten")], bank="zibal")[1]
 
 
 def test_a_file_as_accountants_save_it_gives_the_result_of_a_clean_one(obh, rows, compare, run):

@@ -12,11 +12,11 @@ from django.http import FileResponse, HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
-from obh_django.admin.columns import name_of
 from obh_django.admin.periods import DateFilter
 from obh_django.books import exports, spreadsheet
 from obh_django.books.periods import today
 from obh_django.books.statement import Figures, Statement
+from obh_django.templatetags.obh import bank_name
 
 MOST_NOTED = 20
 MOST_LINES = 1000
@@ -64,7 +64,7 @@ def statement_sections(statement: Statement) -> list[dict[str, Any]]:
     sections = []
     for code, group in groupby(statement.by_bank().items(), key=lambda item: item[0][0]):
         banks = [
-            {"account": account, "gateway": gateway, "name": name_of(gateway), "figures": figures}
+            {"account": account, "gateway": gateway, "name": bank_name(gateway), "figures": figures}
             for (_code, account, gateway), figures in group
         ]
         sections.append(
@@ -85,7 +85,7 @@ def statement_lines(statement: Statement) -> list[dict[str, Any]] | None:
     """None if there are too many for a page."""
     lines = list(islice(exports.statement_lines(statement), MOST_LINES + 1))
     return (
-        [{**line, "bank": name_of(line["gateway"])} for line in lines] if len(lines) <= MOST_LINES else None
+        [{**line, "bank": bank_name(line["gateway"])} for line in lines] if len(lines) <= MOST_LINES else None
     )
 
 
@@ -109,7 +109,7 @@ def statement_notes(statement: Statement) -> list[dict[str, Any]]:
         ): (statement.strays().values(rials=F("received_amount"), **related)),
         _(
             "Not counted above: payments that the bank has not yet confirmed, but may have taken. "
-            "Each counts on the day that it is confirmed."
+            "One that pays its order counts on the day that it is confirmed."
         ): (statement.unclear_claims().values(rials=F("attempt__amount"), **related)),
         _(
             "Not counted above: money that OBH reports for these orders, which is linked to no attempt. The amount "

@@ -13,13 +13,13 @@ from django.views.decorators.http import require_http_methods, require_safe
 from obh_django import dates
 from obh_django.admin import accounting, comparing, overview
 from obh_django.admin.base import PagesAdmin
-from obh_django.admin.columns import name_of
 from obh_django.admin.finding import Attempts
 from obh_django.admin.periods import PeriodForm
 from obh_django.books import exports, spreadsheet
 from obh_django.books.periods import Period
 from obh_django.books.statement import Statement, of_account, of_gateway
 from obh_django.books.totals import totals
+from obh_django.templatetags.obh import bank_name
 
 #: What a web worker can write well within the usual timeout of 30 seconds.
 MOST_EXPORTED = 50_000
@@ -60,7 +60,7 @@ class BooksAdmin(PagesAdmin):
 
     def statement_view(self, request: HttpRequest) -> HttpResponse:
         form, gateway = _statement_form(request), request.GET.get("gateway", "")
-        page = partial(self._render, request, "statement", _("Statement"), form=form, bank=name_of(gateway))
+        page = partial(self._render, request, "statement", _("Statement"), form=form, bank=bank_name(gateway))
         try:
             statement = self._statement(request)
         except ValueError as error:

@@ -10,12 +10,12 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from obh_django import accounts
-from obh_django.admin.columns import name_of
 from obh_django.admin.finding import Attempts
 from obh_django.admin.periods import PeriodForm
 from obh_django.books import comparing, spreadsheet
 from obh_django.books.comparing import Comparison
-from obh_django.providers import BANKS
+from obh_django.providers.registry import BANKS
+from obh_django.templatetags.obh import bank_name
 
 #: Of each cause, on the page.
 MOST_SHOWN = 100
@@ -36,10 +36,10 @@ class ReportForm:
 
     @property
     def bank(self) -> str:
-        return name_of(self.gateway)
+        return bank_name(self.gateway)
 
     def banks(self) -> list[tuple[str, str]]:
-        return [(code, name_of(code)) for code in BANKS]
+        return [(code, bank_name(code)) for code in BANKS]
 
     def accounts(self) -> list[str]:
         """Empty if there is nothing to choose."""

@@ -8,12 +8,13 @@ from django.utils.translation import gettext as _
 
 from obh_django import dates, services
 from obh_django.admin.accounting import money_name
-from obh_django.admin.columns import name_of
 from obh_django.admin.finding import Attempts
 from obh_django.books import banks
 from obh_django.books.periods import DAY, MOST_DAYS, Period, today
 from obh_django.books.statement import Figures, Statement
-from obh_django.services.worker import backlog
+from obh_django.services.worker import backlog, losses
+from obh_django.services.worker.health import conditions
+from obh_django.templatetags.obh import bank_name
 
 #: The height of the chart, in the units of its SVG.
 HEIGHT = 500
@@ -63,11 +64,11 @@ def today_and_yesterday(attempts: Attempts) -> list[dict[str, Any]]:
 
 
 def machinery() -> dict[str, Any]:
-    standings, (unsent, unsent_since) = banks.standings(), backlog.unsent_reports()
+    known, (unsent, unsent_since) = conditions(), backlog.unsent_reports()
     return {
         "health": services.health(),
-        "standings": [replace(each, bank=name_of(each.bank)) for each in standings],
-        "has_accounts": len({each.account for each in standings}) > 1,
+        "conditions": known,
+        "has_accounts": len({each.provider.account.name for each in known}) > 1,
         "unsent": unsent,
         "unsent_since": unsent_since,
     }
@@ -75,10 +76,10 @@ def machinery() -> dict[str, Any]:
 
 def sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
     """One for each environment, since test money is never added to live money."""
-    by_day = statement.by_day(days)
-    success = [replace(each, bank=name_of(each.bank)) for each in banks.success(statement)]
+    by_day, lost = statement.by_day(days), banks.lost_sales(statement)
+    success = [replace(each, bank=bank_name(each.bank)) for each in banks.success(statement)]
     found = []
-    for code in sorted({code for code, _day in by_day} | {each.environment for each in success}):
+    for code in sorted({code for code, _day in by_day} | {each.environment for each in success} | set(lost)):
         figures = [by_day.get((code, index), Figures()) for index in range(len(days))]
         found.append(
             {
@@ -87,6 +88,10 @@ def sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
                 "total": Figures.sum(figures),
                 "days": [pair for pair in zip(days, figures, strict=True) if pair[0] <= today()][::-1],
                 "success": [each for each in success if each.environment == code],
+                "losses": [
+                    {"cause": cause, "count": at.total(), "banks": dict(at), "remedy": losses.REMEDIES[cause]}
+                    for cause, at in lost[code].items()
+                ],
                 **_chart(days, figures),
             }
         )

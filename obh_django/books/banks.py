@@ -1,15 +1,15 @@
 """How each provider is doing."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Count, F, Q
-from django.utils import timezone
 
+from obh_django.books.periods import Period
 from obh_django.books.statement import Statement
-from obh_django.models import BankSession, ProviderState, SessionState, Status
+from obh_django.models import BankSession, Loss, SessionState, Status
 from obh_django.providers.obh import Hosted
-from obh_django.services.worker.health import conditions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,20 +54,14 @@ def success(statement: Statement) -> list[Success]:
     return [Success(bank=row.pop("name"), **row) for row in rows]
 
 
-@dataclass(frozen=True)
-class Standing:
-    account: str
-    bank: str
-    state: ProviderState
-
-    @property
-    def is_paused(self) -> bool:
-        return self.state.paused_until is not None and self.state.paused_until > timezone.now()
-
-
-def standings() -> list[Standing]:
-    """Of each provider that takes new payments. A function's accounts appear only while they have trouble."""
-    return [
-        Standing(each.provider.account.name, each.provider.code, each.shared if each.is_silent else each.own)
-        for each in conditions()
-    ]
+def lost_sales(statement: Statement) -> dict[str, dict[Loss, Counter[str]]]:
+    """By environment, cause and bank. The period is of their attempts' creation, as in the list."""
+    # Nothing is lost before it is created, and `lost_at` has the index.
+    lost = statement.of_attempts(BankSession.current()).filter(
+        Period(first=statement.period.first).holds("lost_at"), statement.period.holds("attempt__created_at")
+    )
+    found: dict[str, dict[Loss, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+    groups = lost.values_list("attempt__environment", "loss", "bank").annotate(count=Count("*"))
+    for environment, loss, bank, count in groups.order_by("loss", "bank"):
+        found[environment][Loss(loss)][bank] = count
+    return found

@@ -13,8 +13,10 @@ from obh_django import accounts, dates
 from obh_django.books.periods import DAY, Period
 from obh_django.books.totals import PAID
 from obh_django.models import BankSession, PaymentAttempt, Reason, Refund, RefundStatus, SessionState, Status
-from obh_django.providers import BANKS
+from obh_django.providers.registry import BANKS
 from obh_django.text import as_typed, one_line
+
+_BEING_VERIFIED = (SessionState.CLAIMED, SessionState.SURPLUS)
 
 
 @dataclass
@@ -98,7 +100,7 @@ class Statement:
     def unclear_claims(self) -> QuerySet[BankSession]:
         """Not counted yet, though the bank may have taken them."""
         sessions = self.of_attempts(BankSession.current())
-        return sessions.filter(Period(last=self.period.last).holds("created_at"), state=SessionState.CLAIMED)
+        return sessions.filter(Period(last=self.period.last).holds("created_at"), state__in=_BEING_VERIFIED)
 
     def unlinked(self) -> QuerySet[PaymentAttempt]:
         """Not counted yet, though hosted OBH says that it took them."""

@@ -18,10 +18,8 @@ from obh_django.books.comparing.sessions import BATCH_SIZE, Held, Sessions
 from obh_django.books.periods import Period, day_of
 from obh_django.books.statement import no_such_bank, of_account
 from obh_django.models import PaymentAttempt, SessionState
-from obh_django.providers import BANKS
+from obh_django.providers.registry import BANKS
 from obh_django.text import as_typed, one_line
-
-_BEING_CONFIRMED = (SessionState.WAITING, SessionState.CLAIMED)
 
 
 @dataclass
@@ -151,9 +149,11 @@ class _Walk:
             self.moments.append(held.moment)
 
     def _check(self, line: Line, held: Held) -> Cause | None:
+        if held.may_yet_be_taken:
+            return Cause.UNFINISHED
         if not held.has_money:
-            may_be_taken = held.attempt_is_open or held.state in _BEING_CONFIRMED
-            return Cause.UNFINISHED if may_be_taken else Cause.UNVERIFIED
+            stays = held.keeps_money and held.state != SessionState.RETURNED
+            return Cause.KEPT_UNVERIFIED if stays else Cause.UNVERIFIED
         if held.pk in self.listed:
             return Cause.REPEATED
         self.listed.add(held.pk)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django.books.comparing.sessions import Held
-from obh_django.models import SessionState
+from obh_django.models import Loss, SessionState
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -46,11 +46,20 @@ class Cause(Enum):
     )
     UNVERIFIED = (
         Kind.ONLY_AT_BANK,
-        _("Only at the bank: we did not take the money"),
+        _("Only at the bank: our books have no money for it"),
         _(
             "A panel may show such a payment as successful although the money has gone back. See in the bank's "
             "panel whether it was settled to you. If it was not, do nothing. If it was, read the attempt's "
             "history, and return the money through the panel unless someone already has."
+        ),
+    )
+    KEPT_UNVERIFIED = (
+        Kind.ONLY_AT_BANK,
+        _("Only at the bank: this gateway keeps money that we did not confirm"),
+        _(
+            "This money does not go back by itself, and it has paid no order here. See in the gateway's panel "
+            "whether it was settled to you. If it was, read the attempt's history, and return the money through "
+            "the panel unless someone already has."
         ),
     )
     UNFINISHED = (
@@ -123,5 +132,6 @@ class Difference:
     def what_we_hold(self) -> str:
         if self.held is None:
             return gettext("No record")
-        label = str(SessionState(self.held.state).label)
-        return f"{label}. {self.held.detail}" if self.held.detail and not self.held.has_money else label
+        held = self.held
+        reasons = [] if held.has_money else [held.loss and Loss(held.loss).label, held.detail]
+        return ". ".join(str(each) for each in (SessionState(held.state).label, *reasons) if each)

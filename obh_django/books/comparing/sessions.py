@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django.books.periods import Period
 from obh_django.models import BankSession, PaymentAttempt, Refund, SessionState
+from obh_django.models.session import IN_CAPTURE, PAYABLE, UNPAID
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -36,9 +37,10 @@ class Key:
 
 
 ORDER_NUMBER = Key(_("bank order numbers"), ("order_number",))
+#: `long_token` has no index, so a token of more than 191 characters is not looked up.
 TOKEN = Key(_("tokens"), ("token",))
 REFERENCE = Key(
-    _("bank reference numbers"), ("verified_receipt", "reference_number"), comes_from_callback=True
+    _("bank reference numbers"), ("verified_receipt", "reference_number", "receipt"), comes_from_callback=True
 )
 
 
@@ -50,6 +52,8 @@ class Held(NamedTuple):
     order_number: int
     created_at: datetime
     received_amount: int | None
+    keeps_money: bool
+    loss: str
     detail: str
     attempt_id: int
     order_id: str
@@ -58,11 +62,16 @@ class Held(NamedTuple):
     asked_amount: int
     booked_at: datetime | None
     refunded_at: datetime | None
-    attempt_is_open: bool | None
+    attempt_check_at: datetime | None
 
     @property
     def has_money(self) -> bool:
         return self.state in _WITH_MONEY
+
+    @property
+    def may_yet_be_taken(self) -> bool:
+        """An attempt has a next check for as long as it is open, or its gateway is still asked about it."""
+        return self.state in IN_CAPTURE or (self.state in (*PAYABLE, *UNPAID) and bool(self.attempt_check_at))
 
     @property
     def must_be_listed(self) -> bool:
@@ -80,9 +89,10 @@ class Held(NamedTuple):
 
 
 _COLUMNS = [
-    *("pk", "state", "order_number", "created_at", "received_amount", "detail", "attempt_id"),
+    *("pk", "state", "order_number", "created_at", "received_amount", "keeps_money", "loss", "detail"),
+    "attempt_id",
     *("attempt__order_id", "attempt__account", "attempt__environment", "attempt__amount"),
-    *("attempt__booked_at", "attempt__refunded_at", "attempt__is_open"),
+    *("attempt__booked_at", "attempt__refunded_at", "attempt__check_at"),
 ]
 
 
