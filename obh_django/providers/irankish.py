@@ -33,6 +33,14 @@ _REVERSE_WITHIN = timedelta(minutes=20)
 _INQUIRE_WITHIN = timedelta(days=7)
 
 _CANCELLED = ("5", "17")
+_CALLBACK_WORDS = {
+    **dict.fromkeys(_CANCELLED, "The customer cancelled."),
+    "31": "The card is not that of the national id's owner.",
+    "51": "The card's account has too little money.",
+    "54": "The card has expired.",
+    "55": "The card's password was wrong.",
+    "61": "The amount is over the card's limit.",
+}
 _NOT_FOUND = ("25", "920", "921")
 _BUSY = {"86": "It is not taking requests for now.", "96": "It has an internal error."}
 _REMEDIES = {
@@ -94,7 +102,7 @@ class IranKish(Bank):
         "An inquiry answers 25, 920 or 921 for a token that is not paid, and that is not final.": None,
         "Unverified money goes back after 20 minutes, and a later verify answers 2.": None,
         "A verified payment can be reversed for 20 minutes, and an inquiry then shows it.": None,
-        "A cancel is code 5 or 17.": None,
+        "A cancel is code 5 or 17, and a card's refusal has its usual ISO 8583 code.": None,
         "905 is a used order number, 922 a wrong password or key, and 86 and 96 mean to try again.": None,
         "A payment can have ten shares, and a national id beside them.": None,
         "A payment's page opens only once.": None,
@@ -151,6 +159,7 @@ class IranKish(Bank):
             paid=code == "0",
             cancelled=code in _CANCELLED,
             code=code,
+            message=_CALLBACK_WORDS.get(code, ""),
             reference_number=given.get("retrievalreferencenumber", ""),
             card=given.get("maskedpan", ""),
         )

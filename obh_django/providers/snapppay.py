@@ -130,7 +130,11 @@ class SnappPay(Bank):
     def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
         transaction_id = callback_field(fields, "transactionId", _transaction_id(purchase))
         state = callback_field(fields, "state", "(?i)OK|FAILED").upper()
-        return Callback(paid=state == "OK", code=state, reference_number=transaction_id)
+        if state == "FAILED":
+            return Callback(
+                paid=False, code=state, message="The customer cancelled, or SnappPay refused them."
+            )
+        return Callback(paid=True, code=state, reference_number=transaction_id)
 
     def inquire(self, purchase: Purchase) -> Inquiry:
         return _INQUIRIES[self._status(purchase).name]
