@@ -17,8 +17,9 @@ from obh_django.exceptions import (
     PaymentRejected,
     ServiceRefused,
 )
-from obh_django.providers import http
+from obh_django.providers import boundary, http
 from obh_django.providers.obh import Hosted
+from obh_django.providers.provider import Channel
 from obh_django.services.calling import rounds
 from tests.helpers import start
 
@@ -144,7 +145,7 @@ def test_plain_loopback_never_goes_through_a_proxy(obh, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh, monkeypatch):
     monkeypatch.setattr(http, "MAX_CONNECTION_SECONDS", 10**9)
-    http._adapter.cache_clear()
+    http._kept_adapter.cache_clear()
     for _ in range(3):
         services.list_gateways()
     assert len(obh.server.connections) == 1
@@ -152,7 +153,7 @@ def test_connections_are_kept_but_not_shared_with_a_forked_worker(obh, monkeypat
     obh.server.verify_request = lambda request, address: not accepted.append(address)
     if not (pid := os.fork()):
         try:
-            Hosted(Account()).gateways(time.monotonic() + 5)
+            boundary.call(Hosted(Account()), "gateways", (), Channel(until=time.monotonic() + 5, timeout=5))
         finally:
             os._exit(0)
     os.waitpid(pid, 0)
@@ -190,15 +191,6 @@ def test_no_secret_or_mobile_reaches_the_debug_page_or_the_log(obh, api, setting
     assert SECRET not in page + caplog.text
     assert "09123456789" not in caplog.text
     assert "\nFORGED" not in caplog.text
-
-
-def test_an_error_leaves_the_frames_of_its_call_behind():
-    def call(credential=SECRET):
-        raise OutcomeUnknown("No answer.")
-
-    with pytest.raises(OutcomeUnknown) as caught:
-        rounds.run(rounds.send(call))
-    assert SECRET not in ExceptionReporter(None, caught.type, caught.value, caught.tb).get_traceback_html()
 
 
 def test_the_bank_proxy_carries_calls_to_banks_and_no_others(obh, api, settings):

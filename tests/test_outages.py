@@ -11,7 +11,7 @@ from obh_django.exceptions import CheckoutInProgress, OutcomeUnknown, PaymentRej
 from obh_django.providers import http
 from obh_django.providers.obh import Finance
 from obh_django.providers.registry import BANKS
-from obh_django.services.calling import rounds
+from obh_django.services.calling import budgets
 from obh_django.services.worker import passes
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, fresh, heard, prepare, raising, receiving, start
@@ -72,18 +72,17 @@ def test_after_three_silences_pages_answer_from_the_database_until_a_probe_succe
     assert [visit(each).status_code for each in later] == [302] * 3
 
 
-def test_a_slow_provider_is_spared_the_waiting_pages_and_still_takes_payments(
+def test_waiting_pages_that_give_up_on_a_slow_provider_do_not_make_it_an_outage(
     obh, client, clock, monkeypatch
 ):
     waiting = start("waiting")
-    monkeypatch.setattr(rounds, "BRIEF_SECONDS", 0.05)
-    obh.server.latency = 0.2
-    for _ in range(2):
-        for _ in range(5):
-            clock.advance(seconds=2)
-            client.get(f"/obh/status/{waiting.public_id}/")
-        assert visit(prepare(len(obh.calls))).status_code == 302
-    assert [kind for _provider, kind in called(obh)].count("read") == 3
+    monkeypatch.setattr(budgets, "PAGE_SECONDS", 0.02)
+    obh.server.latency = 0.1
+    for _ in range(4):
+        clock.advance(seconds=2)
+        client.get(f"/obh/status/{waiting.public_id}/")
+    assert [each.state for each in services.health().providers] == ["up"]
+    assert visit(prepare("new")).status_code == 302
 
 
 def test_a_page_that_reloads_does_not_keep_its_attempt_from_the_worker(obh, clock):
@@ -167,17 +166,16 @@ def test_a_bank_that_refuses_the_shop_gives_way_and_is_reported(obh, settings, c
     assert services.health().ok
 
 
-def test_a_first_return_in_an_outage_makes_no_call_and_the_worker_takes_the_money(obh, clock):
+def test_paid_money_is_verified_although_opening_is_down(obh):
     obh.use_bank("sadad")
-    tab = obh.open_tab(start()).pay()
-    obh.inject("outage", times=3)
+    tab = obh.open_tab(attempt := start()).pay()
+    obh.inject("outage", times=None, on="open")
     visit(prepare("other"))
-    obh.calls.clear()
     tab.come_back()
-    assert obh.calls == []
-    obh.inject("outage", on="open", times=None)  # The probe fails, and that holds nothing back.
-    clock.advance(seconds=5)
-    assert (services.retry_pending().completed, obh.kept()) == (1, 50_000)
+    assert (fresh(attempt).outcome, [each.state for each in services.health().providers]) == (
+        "paid",
+        ["down"],
+    )
 
 
 def test_one_banks_hanging_claims_do_not_hold_back_anothers(obh, clock, monkeypatch):
@@ -192,10 +190,12 @@ def test_one_banks_hanging_claims_do_not_hold_back_anothers(obh, clock, monkeypa
     obh.come_up()
     clock.advance(seconds=5)
 
-    zarinpal_is_paid, take = threading.Event(), BANKS["sadad"].verify
-    monkeypatch.setattr(BANKS["sadad"], "verify", lambda *args: zarinpal_is_paid.wait(20) and take(*args))
-    with receiving(payment_completed, lambda **kwargs: zarinpal_is_paid.set()):
-        assert services.retry_pending(workers=1).completed == 4
+    zarinpal_is_paid, verify = threading.Event(), BANKS["sadad"].verify
+    monkeypatch.setattr(BANKS["sadad"], "verify", lambda *args: zarinpal_is_paid.wait(20) and verify(*args))
+    tally = services.retry_pending(
+        workers=1, progress=lambda tally: tally.completed and zarinpal_is_paid.set()
+    )
+    assert tally.completed == 4
 
 
 def test_a_pass_works_in_the_order_of_what_a_delay_costs(obh, clock):

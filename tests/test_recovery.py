@@ -76,7 +76,7 @@ def test_a_pending_attempt_is_abandoned_only_on_a_fresh_answer(obh, clock):
 def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock, monkeypatch):
     attempt = start()
     clock.advance(days=1)
-    record = hosted.record
+    record = hosted.record_payment
 
     def webhook_then_record(*args):
         obh.pay(attempt, come_back=False)
@@ -84,7 +84,7 @@ def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock, monkeypa
         record(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(hosted, "record", webhook_then_record)
+        patch.setattr(hosted, "record_payment", webhook_then_record)
         retry_pending()
     retry_pending()
     assert heard() == ["completed 1"]
@@ -125,9 +125,9 @@ def test_signals_are_delivered_while_obh_cannot_be_asked(obh, due, settings, tro
 
 def test_one_bad_row_blocks_no_other(due, monkeypatch):
     bad = due(5)[0]
-    record = hosted.record
+    record = hosted.record_payment
     monkeypatch.setattr(
-        hosted, "record", lambda attempt, *rest: 1 / 0 if attempt == bad else record(attempt, *rest)
+        hosted, "record_payment", lambda attempt, *rest: 1 / 0 if attempt == bad else record(attempt, *rest)
     )
     tally = retry_pending()
     assert (tally.errors, tally.exit_status, attempts().filter(status="pending").count()) == (1, 1, 4)
@@ -168,7 +168,7 @@ def test_a_refusal_stops_the_calls_and_says_what_to_mend(obh, due):
 def test_a_dead_workers_rows_are_free_within_three_minutes(due, clock, monkeypatch):
     due(3)
     with monkeypatch.context() as patch:
-        patch.setattr(hosted, "record", lambda *args: raising(KeyboardInterrupt())())
+        patch.setattr(hosted, "record_payment", lambda *args: raising(KeyboardInterrupt())())
         with pytest.raises(KeyboardInterrupt):
             retry_pending()
     assert retry_pending().resent == 0

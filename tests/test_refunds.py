@@ -15,7 +15,7 @@ from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_refunded
 from tests.helpers import commits, fresh, heard, late, meanwhile, raising, receiving, start
 
-REFUNDING = [code for code, bank in BANKS.items() if bank.defines("refund")]
+REFUNDING = ["mellat", "digipay"]  # BankContract holds every bank to these rules.
 
 
 @pytest.fixture

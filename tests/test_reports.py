@@ -8,13 +8,15 @@ from django.db import transaction
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OutcomeUnknown
-from obh_django.providers import http
+from obh_django.providers import Declined, http
 from obh_django.providers.obh import Finance
 from obh_django.providers.registry import BANKS
 from obh_django.services import review
 from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
 from tests.helpers import commits, fresh, heard, history, meanwhile, prepare, raising, receiving, start
+
+OBHS_OWN = ("zarinpal", "sadad", "mellat", "digipay")
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +31,7 @@ def reported(obh):
 
 def test_each_attempt_that_had_a_session_is_reported_once_by_the_worker_alone(obh, settings):
     settings.OBH_ORDER_PREFIX = "s-"
-    for bank in BANKS:
+    for bank in (*OBHS_OWN, "saman"):
         obh.pay(start(bank, gateway=bank, customer_mobile="09123456789"))
     obh.fail(start("cancelled", gateway="mellat"))
     services.close_attempt(start("closed"))
@@ -37,7 +39,7 @@ def test_each_attempt_that_had_a_session_is_reported_once_by_the_worker_alone(ob
     start("open")
     assert not [call for call in obh.calls if call.provider == "obh"]
 
-    expected = {f"s-{bank}": "completed" for bank in BANKS} | {
+    expected = {f"s-{bank}": "completed" for bank in OBHS_OWN} | {
         "s-cancelled": "cancelled",
         "s-closed": "expired",
     }
@@ -71,9 +73,16 @@ def test_a_report_is_retried_with_back_off_and_holds_up_no_payment(obh, clock):
     assert (services.retry_pending().reported, services.health().ok) == (1, True)
 
 
-def test_a_report_that_obh_refuses_is_shown_to_staff_and_not_resent(obh):
+def test_an_order_id_that_is_too_long_for_obh_is_not_reported(obh):
     attempt = obh.pay(start("x" * 161))
-    assert reported(obh) == reported(obh) == {}
+    assert (reported(obh), fresh(attempt).needs_review, obh.calls[-1].provider != "obh") == ({}, False, True)
+
+
+def test_a_report_that_obh_refuses_is_shown_to_staff_and_not_resent(obh):
+    attempt = obh.pay(start())
+    obh.server.reports[attempt.reference] = earlier = {"amount": "1", "status": "completed", "orderId": "1"}
+    assert reported(obh) == reported(obh) == {"1": "completed"}
+    assert obh.server.reports[attempt.reference] is earlier
     assert (fresh(attempt).outcome, list(fresh(attempt).review_reasons)) == ("paid", ["report_refused"])
     assert sum(call.kind == "report" for call in obh.calls) == 1
 
@@ -120,7 +129,7 @@ def on_credit(obh):
 
 
 def refusing():
-    return mock.patch.object(BANKS["digipay"], "confirm_delivery", lambda self, *args: self.declined("1054"))
+    return mock.patch.object(BANKS["digipay"], "confirm_delivery", return_value=Declined(code="1054"))
 
 
 def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff_once(on_credit):

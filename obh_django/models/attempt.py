@@ -248,7 +248,8 @@ class PaymentAttempt(ScheduledRow):
     @cached_property
     def sessions(self) -> list[BankSession]:
         """Those that a bank has opened, oldest first. `version` guards their states, so decide on these."""
-        return list(self.read_sessions().exclude(state=SessionState.UNOPENED)) if self.is_direct else []
+        can_have_any = self.is_direct and self.status != Status.STARTED
+        return list(self.read_sessions().exclude(state=SessionState.UNOPENED)) if can_have_any else []
 
     @property
     def outcome(self) -> str:
@@ -358,7 +359,7 @@ class PaymentAttempt(ScheduledRow):
             if report_status := rules.report_status(self, after):
                 Report.file(self, report_status)
             for entry in entries:
-                entry.refund = refund
+                entry.refund, entry.made_version = refund, columns["version"]
                 entry.save(using=alias)
         vars(self).update(columns, sessions=after.sessions)
         origin.events.extend(entry for entry in entries if entry.signal)

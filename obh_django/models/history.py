@@ -65,6 +65,8 @@ class HistoryEntry(Row):
     #: `retry-pending` has begun to deliver it. If this outlasts the lease, that process died.
     is_leased = models.BooleanField(default=False, db_default=False)
     refund = models.ForeignKey("Refund", models.PROTECT, null=True, related_name="+")
+    #: Not stored. The version that this entry's change gave the attempt, known to the process that made it.
+    made_version: int | None = None
 
     class Meta:
         verbose_name = _("history entry")

@@ -23,6 +23,7 @@ class Changes(TypedDict, total=False):
     offered_reference: str
     checkout_url: str
     claimed_at: datetime | None
+    polled_at: datetime
     unconfirmed_since: datetime
     completed_at: datetime | None
     booked_at: datetime | None

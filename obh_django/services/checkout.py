@@ -80,7 +80,7 @@ def start_payment(order: Order, **details: Any) -> PaymentAttempt:
     answer = None
     if attempt.status == Status.STARTED:
         with delivering(Route.CHECKOUT) as origin:
-            answer = progress.sync(attempt, origin, Budget.customer(attempt.merchant))
+            answer = progress.sync(attempt, origin, Budget.customer(attempt.merchant, probes_early=True))
     if error := why_not_payable(attempt):
         raise (
             error

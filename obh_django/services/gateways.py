@@ -24,7 +24,7 @@ def list_gateways(*, account: str | None = None, amount: int | Decimal | str | N
     merchant, rials = validation.account(account), None if amount is None else validation.amount(amount)
     if not (banks := registry.validate(merchant)):
         offered: list[Gateway] = calling.run(
-            calling.ask(Hosted(merchant), "gateways", budget=Budget.customer(merchant))
+            calling.ask(Hosted(merchant), "gateways", budget=Budget.customer(merchant, probes_early=True))
         )
         return [each for each in offered if rials is None or rials >= (each.min_amount or 0)]
     offers = {bank.code: _offer(bank, rials) for bank in banks}

@@ -137,9 +137,6 @@ def _review_failures(entry: HistoryEntry, origin: Origin) -> PaymentAttempt:
 
 def _try_delivery(entry: HistoryEntry, origin: Origin) -> bool | None:
     """Return None if someone else delivered it first, or it waits for a refund."""
-    if entry.signal == Event.COMPLETED and balance.is_being_refunded(entry.attempt):
-        _still_waiting(entry).update(deliver_at=timezone.now() + schedule.LEASE, is_leased=False)
-        return None
     try:
         _import_receivers()
         with ExitStack() as marking:
@@ -151,6 +148,10 @@ def _try_delivery(entry: HistoryEntry, origin: Origin) -> bool | None:
                 return None
             # Not locked: a checkout locks the order and then the attempt, and receivers lock the order.
             attempt = PaymentAttempt.current().get(pk=entry.attempt_id)
+            has_changed = attempt.version != entry.made_version
+            if entry.signal == Event.COMPLETED and has_changed and balance.is_being_refunded(attempt):
+                entry.write(deliver_at=timezone.now() + schedule.LEASE, delivered_at=None)
+                return None
             if Reason.RECEIVER_FAILED in attempt.review_reasons:
                 attempt = _review_failures(entry, origin)
             with _receivers_transaction(attempt, commit_mark=marking.close):

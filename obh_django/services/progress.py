@@ -121,7 +121,11 @@ def follow_up(attempt: PaymentAttempt, origin: Origin, budget: Budget, due_at: d
     try:
         answer = yield from advance(attempt, origin, budget)
     except NO_ANSWER as error:
-        since = attempt.unanswered_since = attempt.unanswered_since or due_at
+        # The backlog's age counts from when it fell due, and the back-off from its first failure.
+        since, attempt.unanswered_since = (
+            attempt.unanswered_since or due_at,
+            attempt.unanswered_since or timezone.now(),
+        )
         if (due := schedule.next_due(attempt, timezone.now())) is None:
             attempt.reschedule(None, unanswered_since=None)  # A watch ends after its time, answered or not.
             if not calling.was_called(error):

@@ -43,8 +43,9 @@ def _collect(attempt: PaymentAttempt, origin: Origin, budget: Budget) -> Work[No
     callbacks.read_kept(attempt, origin)
     yield from capture.verify_all(attempt, origin, budget)
     registry.installed(attempt.provider)
-    yield from inquiries.ask_about(attempt, origin, budget)
-    yield from capture.verify_all(attempt, origin, budget)
+    if attempt.is_open or not budget.is_public:  # No customer waits for what can only go to staff.
+        yield from inquiries.ask_about(attempt, origin, budget)
+        yield from capture.verify_all(attempt, origin, budget)
     if _has_unread_callbacks(attempt):
         raise OutcomeUnknown(f"A callback of {attempt} cannot be read yet.", attempt=attempt)
 

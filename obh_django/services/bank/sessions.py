@@ -21,7 +21,7 @@ def open_session(attempt: PaymentAttempt, origin: Origin, budget: Budget) -> Wor
     """A bank that fails or refuses gives way at once to the next. Only the last is tried again."""
     registry.installed(attempt.provider)
     candidates = Condition.of_each(choice.banks_for(attempt, registry.banks_of(attempt.merchant)))
-    candidates = [each for each in candidates if each.would_open(budget)] or candidates
+    candidates = [each for each in candidates if each.would_open()] or candidates
 
     result: Opened | Declined = Declined(
         message="No bank that can take this payment has credentials any more."

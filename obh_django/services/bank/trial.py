@@ -78,9 +78,8 @@ class Trial:
     def _show_call(self, request: requests.Request, response: Response | str) -> None:
         hidden = [secret.value for secret in self.bank.secret_values()]
         sent = request.prepare()
-        body = (
-            sent.body if request.json or isinstance(request.data, bytes | str) else ""
-        )  # A form is a login.
+        is_form = request.files or isinstance(request.data, dict)  # As logins are.
+        body = sent.body if isinstance(sent.body, bytes | str) and not is_form else ""
         self.say(f"> {sent.method} {transcript.of_body(sent.url, hidden)} {transcript.of_body(body, hidden)}")
         if isinstance(response, str):
             self.say(f"< no answer: {response}")

@@ -28,6 +28,8 @@ class Budget:
     seconds: float
     #: Staff, or the shop's code, asked for this very call, so it is made even if the provider is down.
     insists: bool = False
+    #: The shop's code and the worker may probe a provider that is down a little sooner than a visitor's page.
+    probes_early: bool = False
     started: float = field(default_factory=time.monotonic)
 
     @classmethod
@@ -36,13 +38,13 @@ class Budget:
         return cls("page", 1, min(PAGE_SECONDS, account.deadline()), insists)
 
     @classmethod
-    def customer(cls, account: Account, *, insists: bool = False) -> Self:
+    def customer(cls, account: Account, *, insists: bool = False, probes_early: bool = False) -> Self:
         """Someone who has just pressed Pay, or come back."""
-        return cls("customer", account.max_tries(), account.deadline(), insists)
+        return cls("customer", account.max_tries(), account.deadline(), insists, probes_early)
 
     @classmethod
     def worker(cls, *, insists: bool = False) -> Self:
-        return cls("worker", 1, WORKER_SECONDS, insists)
+        return cls("worker", 1, WORKER_SECONDS, insists, probes_early=True)
 
     @property
     def until(self) -> float:

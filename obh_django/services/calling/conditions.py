@@ -29,7 +29,7 @@ from obh_django.services.transactions import after_commit, in_transaction, write
 IN_A_ROW = 3
 #: One call is let through this often to a provider that is down. A worker's comes first, since it can wait longer.
 PROBE_INTERVAL = timedelta(seconds=30)
-WORKER_PROBE_INTERVAL = timedelta(seconds=25)
+EARLY_PROBE_INTERVAL = timedelta(seconds=25)
 #: The same after a bank has refused an account, since banks lock accounts that keep giving a wrong password.
 REFUSAL_INTERVAL = timedelta(minutes=1)
 #: With no new customers there may be no verify to show that a bank is back, so they return after this.
@@ -99,8 +99,9 @@ class Condition:
 
     # Before a call.
 
-    def would_open(self, budget: Budget) -> bool:
-        gates = self._gates("open", replace(budget, insists=False))
+    def would_open(self) -> bool:
+        """Whether a customer should be kept waiting for it, while another bank could serve them."""
+        gates = self._gates("open", Budget.customer(self.provider.account))
         return not self.pause and not self.verify_error and all(gate.is_due for gate in gates)
 
     def admit(self, method: str, budget: Budget) -> bool:
@@ -121,16 +122,16 @@ class Condition:
         return bool(gates)
 
     def _gates(self, method: str, budget: Budget) -> list["_Gate"]:
-        gates, is_worker = [], budget.kind == "worker"
+        gates = []
         if self.own.refusal and isinstance(self.provider, Bank):
             refused = ServiceRefused(self.own.refusal, trouble=Trouble.NOT_CALLED)
             gates.append(_Gate(self.own, "refused_at", REFUSAL_INTERVAL, refused))
         down = OutcomeUnknown(f"{self.provider.name} is down. Try again later.", trouble=Trouble.NOT_CALLED)
         if self.is_silent and method in _OPENING and not budget.insists:
-            interval = WORKER_PROBE_INTERVAL if is_worker else PROBE_INTERVAL
-            gates.append(
-                _Gate(self.shared, "probed_at", interval, down, None if is_worker else self.shared.down_at)
+            interval, since = (
+                (EARLY_PROBE_INTERVAL, None) if budget.probes_early else (PROBE_INTERVAL, self.shared.down_at)
             )
+            gates.append(_Gate(self.shared, "probed_at", interval, down, since))
         elif self.is_busy and method == "open" and not budget.insists:
             gates.append(_Gate(self.own, "probed_at", PROBE_INTERVAL, down))
         return gates

@@ -1,0 +1,80 @@
+"""The shop is asked before its customer's money is taken."""
+
+import pytest
+from django.db.models import F
+
+from obh_django.exceptions import NeedsReview, OrderAlreadyPaid, RefusePayment
+from obh_django.models import BankSession
+from obh_django.services.transactions import in_transaction, write_alias
+from obh_django.signals import before_capture, payment_completed
+from tests.helpers import commits, fresh, heard, history, raising, receiving, start
+
+refusing = raising(RefusePayment("Sold out."))
+
+
+@pytest.fixture(autouse=True)
+def _mellat(obh, clock):
+    obh.use_bank("mellat")
+
+
+def test_a_refused_payment_is_never_verified_needs_nobody_and_frees_its_order(obh):
+    with receiving(before_capture, refusing):
+        attempt = obh.pay(start())
+    assert (attempt.status, attempt.needs_review, heard()) == ("cancelled", False, ["failed 1"])
+    assert (history(attempt)[-1].detail, [call.kind for call in obh.calls]) == ("Sold out.", ["open"])
+    assert ("Sold out" in attempt.user_message, BankSession.current().get().loss) == (False, "")
+    assert (obh.pay(start(amount=70_000)).outcome, obh.kept()) == ("paid", 70_000)
+
+
+@commits
+def test_it_is_asked_outside_any_transaction_with_todays_order(obh, order):
+    asked = []
+    with receiving(
+        before_capture, lambda attempt, **kw: asked.append((attempt.order, in_transaction(write_alias())))
+    ):
+        assert obh.pay(start(order)).outcome == "paid"
+    assert asked == [(order, False)]
+
+
+def test_the_worker_asks_too(obh, clock):
+    obh.use_bank("zarinpal")
+    attempt = obh.pay(start(), come_back=False)
+    with receiving(before_capture, refusing):
+        obh.retry_pending()
+    assert (fresh(attempt).status, obh.kept()) == ("cancelled", 0)
+
+
+def test_it_is_never_asked_once_a_verify_may_have_taken_the_money(obh):
+    obh.inject("lost_answer", times=3, on="verify")
+    attempt = obh.pay(start())
+    with receiving(before_capture, refusing):
+        obh.retry_pending()
+    assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
+
+
+def test_a_refusal_is_ignored_if_a_verify_has_begun_meanwhile(obh):
+    def too_late(**kwargs):
+        BankSession.current().update(open_verifies=F("open_verifies") + 1)
+        raise RefusePayment
+
+    with receiving(before_capture, too_late):
+        assert obh.pay(start()).outcome == "paid"
+
+
+@pytest.mark.parametrize("error", [KeyError(), NeedsReview()])
+def test_any_other_error_is_logged_and_the_money_is_taken(obh, caplog, error):
+    with receiving(before_capture, raising(error)):
+        assert obh.pay(start()).outcome == "paid"
+    assert "A receiver of before_capture failed" in caplog.text
+
+
+@pytest.mark.parametrize("banks", [[], ["zibal"]], ids=["hosted", "keeps unverified money"])
+def test_where_the_money_cannot_be_left_the_same_receiver_puts_it_before_staff(obh, settings, banks):
+    obh.use_bank(*banks)
+    settings.OBH_ZIBAL_LAZY = False
+    with receiving(before_capture, refusing), receiving(payment_completed, refusing):
+        attempt = obh.pay(start())
+    assert (attempt.status, attempt.review_reasons) == ("completed", {"objection": "Sold out."})
+    with pytest.raises(OrderAlreadyPaid) as caught:
+        start()
+    assert "staff" in str(caught.value.user_message)
