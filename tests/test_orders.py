@@ -11,12 +11,12 @@ from obh_django.exceptions import InvalidPayment, OrderAlreadyPaid
 from obh_django.models import PaymentAttempt
 from obh_django.signals import payment_completed
 from tests.helpers import attempts, fresh, prepare, receiving, start
-from tests.orders.models import Order, ShoeOrder, TextOrder, UUIDOrder
+from tests.orders.models import GiftOrder, Order, ShoeOrder, TextOrder, UUIDOrder
 
 pytestmark = pytest.mark.usefixtures("obh")
 
 
-@pytest.mark.parametrize(("paid_as", "loaded_as"), [(ShoeOrder, Order), (Order, ShoeOrder)])
+@pytest.mark.parametrize(("paid_as", "loaded_as"), [(ShoeOrder, Order), (Order, ShoeOrder), (GiftOrder, Order)])
 def test_one_row_is_one_order_under_any_of_its_classes(obh, paid_as, loaded_as):
     ShoeOrder.objects.create()
     attempt, same = obh.pay(start(paid_as.objects.get())), loaded_as.objects.get()

@@ -132,6 +132,12 @@ def refusing():
     return mock.patch.object(BANKS["digipay"], "confirm_delivery", return_value=Declined(code="1054"))
 
 
+def test_confirming_the_delivery_of_a_refunded_card_payment_does_nothing(obh):
+    attempt = services.refund_payment(obh.pay(start(gateway="digipay", customer_mobile="09123456789")))
+    obh.calls.clear()
+    assert (services.confirm_delivery(attempt), obh.calls) == (attempt, [])
+
+
 def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff_once(on_credit):
     with refusing():
         services.confirm_delivery(on_credit)

@@ -22,6 +22,11 @@ class ShoeOrder(Order):
     pass
 
 
+class GiftOrder(Order):
+    class Meta:
+        proxy = True
+
+
 class UUIDOrder(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
 

@@ -8,6 +8,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(name="GiftOrder", fields=[], options={"proxy": True}, bases=("orders.order",)),
         migrations.CreateModel(
             name="ShoeOrder",
             fields=[
