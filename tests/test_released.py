@@ -9,25 +9,20 @@ that raised a BaseException played a process that dies. Each order is named for 
 import json
 import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
-from django.conf import settings
 from django.core.management import call_command
-from django.db import connections, router
-from django.db.migrations.executor import MigrationExecutor
 from django.urls import reverse
 from django.utils import timezone
 
 from obh_django import services
 from obh_django.exceptions import OrderAlreadyPaid, PaymentConflict, ReconciliationError
-from obh_django.models import PaymentAttempt
 from tests.helpers import commits, prepare
 from tests.orders.models import Heard, Order
+from tests.released import FOLDER, Release, all_attempts, latest
 
 pytestmark = [commits, pytest.mark.slow]
 
-RELEASED_SCHEMA = ("obh_django", "0001_initial")
 UNFINISHED = "The delivery began and has not finished."
 TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 #: Long enough for all the recorded work to be due, and within the checkout window.
@@ -35,66 +30,22 @@ AGE = timedelta(minutes=10)
 
 
 def read_recording():
-    text = (Path(__file__).parent / "released" / "0.1.0.json").read_text(encoding="utf-8")
+    text = (FOLDER / "0.1.0.json").read_text(encoding="utf-8")
     shift = datetime.now(UTC) - AGE - datetime.fromisoformat(json.loads(text)["recorded_at"])
     return json.loads(TIME.sub(lambda time: (datetime.fromisoformat(time[0]) + shift).isoformat(), text))
-
-
-def insert(rows, recorded, **relations):
-    """Store a recorded row through a released model."""
-    columns = {}
-    for name, value in recorded.items():
-        value = (
-            value.encode() if name == "request_body" else rows.model._meta.get_field(name).to_python(value)
-        )
-        is_local = isinstance(value, datetime) and not settings.USE_TZ
-        columns[name] = timezone.make_naive(value) if is_local else value
-    return rows.create(**columns, **relations)
-
-
-class Release:
-    """The released models, which know nothing of later columns and tables."""
-
-    def __init__(self, apps, alias):
-        self.attempts = apps.get_model("obh_django", "PaymentAttempt").objects.using(alias)
-        self.history = apps.get_model("obh_django", "HistoryEntry").objects.using(alias)
-
-    def store(self, history=(), **recorded):
-        attempt = insert(self.attempts, recorded)
-        for entry in history:
-            insert(self.history, entry, attempt_id=attempt.pk)
-
-    def rows(self):
-        attempts = [row | {"request_body": bytes(row["request_body"])} for row in self.attempts.values()]
-        return attempts, list(self.history.values())
 
 
 @pytest.fixture
 def release(obh):
     """Fills the released schema, and migrates it. `rows_before` is what the migrations were given."""
-    connection = connections[router.db_for_write(PaymentAttempt)]
-    recording = read_recording()
-    try:
-        executor = MigrationExecutor(connection)
-        executor.migrate([RELEASED_SCHEMA])
-        release = Release(executor.loader.project_state(RELEASED_SCHEMA).apps, connection.alias)
+    recording, release = read_recording(), Release("0001_initial")
+    with release.schema():
         for attempt in recording["attempts"]:
             release.store(**attempt)
         release.rows_before = release.rows()
-    finally:
-        executor = MigrationExecutor(connection)
-        executor.migrate(executor.loader.graph.leaf_nodes("obh_django"))
     for name, book in recording["ledger"].items():
         getattr(obh.server.ledger, name).update(book)
     return release
-
-
-def all_attempts():
-    return PaymentAttempt.objects.using(router.db_for_write(PaymentAttempt))
-
-
-def latest(order):
-    return all_attempts().for_order(order).latest("number")
 
 
 def signals_heard():
@@ -102,8 +53,9 @@ def signals_heard():
 
 
 def test_an_upgrade_keeps_every_row_and_what_it_means(release, staff):
-    (attempts_before, history_before), (attempts, history) = release.rows_before, release.rows()
-    assert attempts == attempts_before
+    before, after = release.rows_before, release.rows()
+    attempts, history, history_before = after["PaymentAttempt"], after["HistoryEntry"], before["HistoryEntry"]
+    assert attempts == before["PaymentAttempt"]
     # Only the note that stood for a lease may go.
     [died] = [index for index, row in enumerate(history_before) if row["last_error"] == UNFINISHED]
     assert history[died].pop("last_error") in (history_before[died].pop("last_error"), "")
@@ -136,7 +88,7 @@ def test_an_upgrade_keeps_every_row_and_what_it_means(release, staff):
 def test_retry_pending_finishes_the_work_that_the_release_left_open(release, obh):
     call_command("retry-pending")
 
-    attempts_before, _ = release.rows_before
+    attempts_before = release.rows_before["PaymentAttempt"]
     unsent = {
         row["idempotency_key"]: row["request_body"] for row in attempts_before if row["status"] == "started"
     }
@@ -173,12 +125,12 @@ def test_staff_settle_what_the_release_put_before_them(release, obh):
 def test_the_release_goes_on_writing_during_a_deploy(release, obh):
     recorded = {attempt["order_id"]: attempt for attempt in read_recording()["attempts"]}
     orders = ["unsent", "undelivered"]
-    release.history.filter(attempt__order_id__in=orders).delete()
-    release.attempts.filter(order_id__in=orders).delete()
+    release.table("HistoryEntry").filter(attempt__order_id__in=orders).delete()
+    release.table("PaymentAttempt").filter(order_id__in=orders).delete()
     for order in orders:
         release.store(**recorded[order])
     refund = {"pays_order": None, "refunded_at": timezone.now(), "version": 3}
-    assert release.attempts.filter(order_id="1001").update(**refund) == 1
+    assert release.table("PaymentAttempt").filter(order_id="1001").update(**refund) == 1
 
     with pytest.raises(ReconciliationError):
         services.mark_refunded(latest("1001"))

@@ -1,0 +1,75 @@
+"""Recordings of what earlier releases stored, and the means to put them into a database."""
+
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connections, router
+from django.db.migrations.executor import MigrationExecutor
+from django.utils import timezone
+
+from obh_django.models import PaymentAttempt
+
+FOLDER = Path(__file__).parent
+
+
+class Release:
+    """The models as of a release's last migration, which know nothing of later columns and tables."""
+
+    def __init__(self, migration):
+        self.connection = connections[router.db_for_write(PaymentAttempt)]
+        self.migration = ("obh_django", migration)
+        state = MigrationExecutor(self.connection).loader.project_state(self.migration)
+        self.app = state.apps.get_app_config("obh_django")
+
+    @contextmanager
+    def schema(self):
+        """Take the database back to this release, and upgrade it afterwards."""
+        try:
+            MigrationExecutor(self.connection).migrate([self.migration])
+            yield
+        finally:
+            executor = MigrationExecutor(self.connection)
+            executor.migrate(executor.loader.graph.leaf_nodes("obh_django"))
+
+    def table(self, model):
+        return self.app.get_model(model).objects.using(self.connection.alias)
+
+    def insert(self, model, recorded, **relations):
+        rows, columns = self.table(model), {}
+        for name, value in recorded.items():
+            field = rows.model._meta.get_field(name)
+            columns[name] = value.encode() if name == "request_body" else as_stored(field.to_python(value))
+        return rows.create(**columns, **relations)
+
+    def store(self, history=(), sessions=(), refunds=(), reports=(), **recorded):
+        """Store a recorded attempt with all that belongs to it. An entry names its refund by position."""
+        attempt = self.insert("PaymentAttempt", recorded)
+        for model, rows in (("BankSession", sessions), ("Report", reports)):
+            for row in rows:
+                self.insert(model, row, attempt_id=attempt.pk)
+        refund_ids = [self.insert("Refund", row, attempt_id=attempt.pk).pk for row in refunds]
+        for entry in map(dict, history):
+            relations = {"refund_id": refund_ids[entry.pop("refund")]} if "refund" in entry else {}
+            self.insert("HistoryEntry", entry, attempt_id=attempt.pk, **relations)
+
+    def rows(self):
+        """Every released column of every row, by model."""
+        names = [model.__name__ for model in self.app.get_models()]
+        tables = {name: list(self.table(name).order_by("pk").values()) for name in names}
+        for row in tables["PaymentAttempt"]:
+            row["request_body"] = bytes(row["request_body"])
+        return tables
+
+
+def as_stored(value):
+    return timezone.make_naive(value) if isinstance(value, datetime) and not settings.USE_TZ else value
+
+
+def all_attempts():
+    return PaymentAttempt.objects.using(router.db_for_write(PaymentAttempt))
+
+
+def latest(order):
+    return all_attempts().for_order(order).latest("number")
