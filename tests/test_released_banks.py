@@ -234,7 +234,7 @@ def test_retry_pending_finishes_all_that_the_release_left_open(obh, clock):
 
 
 @upgraded
-def test_a_payment_from_before_the_upgrade_can_be_refunded_once(obh):
+def test_a_payment_from_before_the_upgrade_can_be_refunded_once(obh, clock):
     for bank in ("zarinpal", "mellat", "digipay"):
         for story in ("refunded", "part-refunded", "refund-unanswered"):
             services.refund_payment(latest(f"{bank}-{story}"), key="return-1")
@@ -242,6 +242,7 @@ def test_a_payment_from_before_the_upgrade_can_be_refunded_once(obh):
         services.refund_payment(latest("mellat-refund-refused"), key="return-1")
     assert calls(obh, "refund") == []
 
+    clock.advance(minutes=1)  # Zarinpal has just refused the account "books", which gets one call a minute.
     whole = ["zarinpal-paid", "zarinpal-reported", "mellat-paid", "mellat-erased", "mellat-refund-refused"]
     for order in [*whole, "mellat-part-refunded", "digipay-part-refunded", "digipay-credit", "books-paid"]:
         attempt = services.refund_payment(latest(order), key="return-2")
