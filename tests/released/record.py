@@ -17,7 +17,7 @@ from django.utils import translation
 from obh_django import accounts, models, services, signals
 from obh_django.exceptions import CheckoutError, NeedsReview
 from obh_django.providers import BANKS
-from obh_django.services.trial import Trial
+from obh_django.services import trial
 from tests.helpers import commits, meanwhile, prepare, raising, receiving, start
 from tests.orders.models import Order, User
 
@@ -172,7 +172,10 @@ def odd_payments(shop, obh):
         obh.pay(start(Order.objects.create(pk=1001), description="چای", metadata={"سبد": [1, 2]}))
     shop.pay("mellat-erased")
     services.erase_personal_data("mellat-erased")
-    obh.pay(Trial(accounts.get("default"), "zarinpal", print).open(amount=None, mobile=None), come_back=False)
+    obh.pay(
+        trial.Trial(accounts.get("default"), "zarinpal", print).open(amount=None, mobile=None),
+        come_back=False,
+    )
 
 
 def refunds(shop, obh):
