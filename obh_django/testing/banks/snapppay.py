@@ -214,15 +214,15 @@ def _named(payment: Payment) -> dict[str, Any]:
 
 def _items(fields: dict[str, Any]) -> list[dict[str, Any]]:
     """The items of a basket that adds up to its amount."""
-    carts, discount = fields.get("cartList"), fields.get("discountAmount")
+    carts, discount = fields.get("cartList", []), fields.get("discountAmount", "")
     _check(
         amount=isinstance(fields.get("amount"), int) and fields["amount"] > 0,
         paymentMethodTypeDto=fields.get("paymentMethodTypeDto") == "INSTALLMENT",
         discountAmount=isinstance(discount, int) and discount >= 0,
         cartList=isinstance(carts, list) and carts,
     )
-    items = [item for cart in fields["cartList"] for item in _cart_items(cart)]
-    _check(amount=sum(cart["totalAmount"] for cart in fields["cartList"]) - discount == fields["amount"])
+    items = [item for cart in carts for item in _cart_items(cart)]
+    _check(amount=sum(cart["totalAmount"] for cart in carts) - discount == fields["amount"])
     return items
 
 
