@@ -235,6 +235,19 @@ def check_database(**kwargs: Any) -> list[CheckMessage]:
     return [Warning(problem, hint, id="obh_django.W006")]
 
 
+def _why_callbacks_are_lost(return_url: str | None) -> str | None:
+    if return_url is None:
+        return None
+    parts = urlsplit(return_url)
+    if parts.scheme != "https":
+        return "is not https" + (
+            ", so SECURE_SSL_REDIRECT redirects it" if settings.SECURE_SSL_REDIRECT else ""
+        )
+    if settings.PREPEND_WWW and not (parts.hostname or "").startswith("www."):
+        return "lacks www, so PREPEND_WWW redirects it"
+    return None
+
+
 @register(TAG, Tags.security, deploy=True)
 def check_deployment(**kwargs: Any) -> list[CheckMessage]:
     messages: list[CheckMessage] = []
@@ -243,6 +256,13 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
             if account.simulator():
                 problem = f"{account.label('SIMULATOR')} is on, so test money pays for real orders."
                 messages.append(Warning(problem, "Set it to false.", id="obh_django.W004"))
+            elif problem := _why_callbacks_are_lost(account.return_url()):
+                hint = (
+                    "A redirect empties a bank's callback. Give the https address at which the shop answers."
+                )
+                messages.append(
+                    Warning(f"{account.label('RETURN_URL')} {problem}.", hint, id="obh_django.W009")
+                )
         is_hosted = account.has_service_key() and not registry.banks_of(account)
         if is_hosted and not account.webhook_secrets():
             problem = f"{account.label('WEBHOOK_SECRET')} is not set, so webhooks are refused."

@@ -147,6 +147,20 @@ def test_daylight_saving_without_use_tz(settings, zone, found):
     assert list(problems()) == found
 
 
+@pytest.mark.parametrize(
+    ("host", "www", "is_warned"),
+    [
+        ("http://shop.example", False, True),
+        ("https://shop.example", True, True),
+        ("https://shop.example", False, False),
+        ("https://www.shop.example", True, False),
+    ],
+)
+def test_a_live_return_url_that_would_lose_callbacks_is_warned_of(settings, host, www, is_warned):
+    settings.OBH_SIMULATOR, settings.OBH_RETURN_URL, settings.PREPEND_WWW = False, f"{host}/obh/return/", www
+    assert ("W009" in problems(include_deployment_checks=True)) == is_warned
+
+
 def test_deployment_checks(settings):
     settings.OBH_SIMULATOR = True
     assert sorted(problems(include_deployment_checks=True)) == ["W004", "W005"] + ["W006"] * (

@@ -101,7 +101,7 @@ def _note_failed_send(attempt: PaymentAttempt, error: Exception) -> bool:
         attempt.current().filter(pk=attempt.pk, status=Status.STARTED),
     )
     if trouble is Trouble.CROWDED:  # That was no try, so its next page is a first one again.
-        unsent.update(polled_at=None)
+        unsent.update(polled_at=None, session_wanted_at=timezone.now())
         pacing.check_by(attempt, timezone.now())
         return False
     declined = int(trouble in (Trouble.DECLINED, Trouble.BUSY))

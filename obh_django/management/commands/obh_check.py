@@ -2,9 +2,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 from urllib.parse import urljoin, urlsplit
+from uuid import uuid4
 
+import requests
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import DatabaseError
 from django.urls import NoReverseMatch, reverse
 
 from obh_django import accounts, checks, services, validation
@@ -16,7 +19,9 @@ from obh_django.providers.obh import Finance, Hosted
 from obh_django.providers.provider import Provider
 from obh_django.services import calling
 from obh_django.services.bank.trial import Trial
+from obh_django.services.worker import health
 from obh_django.templatetags.obh import rials
+from obh_django.text import one_line
 
 
 class Command(BaseCommand):
@@ -40,6 +45,7 @@ class Command(BaseCommand):
         )
         add("--amount", metavar="RIALS", help="With --pay. The default is the smallest that a bank takes.")
         add("--mobile", help="With --pay, for a bank that needs the customer's mobile.")
+        add("--national-id", help="With --pay. Only a card of this person should be able to pay.")
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.failures: list[tuple[int, str]] = []
@@ -72,6 +78,14 @@ class Command(BaseCommand):
             if not problems:
                 self.run_step(partial(self.check_account, account))
             self.stdout.write("")
+        self.line("retry-pending", self.worker_state())
+
+    def worker_state(self) -> str:
+        try:
+            problem = health.worker_problem(health.last_pass())
+        except DatabaseError:
+            return "unknown, since the database cannot be read. Run migrate."
+        return self.style.WARNING(f"{problem} Keep it running.") if problem else self.style.SUCCESS("it runs")
 
     def check_account(self, account: Account) -> None:
         registry.validate(account)
@@ -81,9 +95,34 @@ class Command(BaseCommand):
         else:
             self.check_hosted(account)
 
+    def check_way_back(self, account: Account) -> None:
+        """A browser follows a redirect with a GET, which drops all that the bank had posted."""
+        url = account.site_url(f"callback/{uuid4()}/")
+        try:
+            answer = requests.post(url, {"obh_check": "1"}, timeout=account.timeout(), allow_redirects=False)
+        except requests.RequestException as error:
+            problem = f"not tested, since this server cannot reach the shop ({type(error).__name__})"
+            return self.line("The way back", self.style.WARNING(problem))
+        if answer.is_redirect:
+            target = one_line(answer.headers["Location"], 200).partition("callback/")[0]
+            problem = (
+                f"The shop redirects callbacks to {target}, which empties them, so no payment can be taken."
+            )
+            self.fail(
+                f"{problem} Set {account.label('RETURN_URL')} to the address that needs no redirect.", 2
+            )
+        elif answer.status_code != 404:  # The app's answer about a session that does not exist.
+            self.fail(
+                f"The shop answers a callback with HTTP {answer.status_code}. Let every POST reach the app.",
+                1,
+            )
+        else:
+            self.line("The way back", self.style.SUCCESS("callbacks are not redirected"))
+
     def check_banks(self, account: Account, banks: list[Bank]) -> None:
         self.line("Domain", f"{urlsplit(account.site_url('')).hostname} (register it with each bank)")
         self.line("Callback", f"{account.site_url('callback/')}<id>/ (where a bank asks for one)")
+        self.check_way_back(account)
         caller = (
             f"the proxy in {account.label('BANK_PROXY')}"
             if account.bank_proxy()
@@ -143,19 +182,24 @@ class Command(BaseCommand):
         self.say(
             f"A {trial.account.environment()} payment through {trial.bank.name}. Secrets and card data are removed."
         )
-        attempt = trial.open(amount=options["amount"], mobile=options["mobile"])
+        attempt = trial.open(
+            amount=options["amount"], mobile=options["mobile"], national_id=options["national_id"]
+        )
         if attempt.is_open:
             self.say(f"Open this link, and pay {rials(attempt.amount)}:\n\n    {attempt.checkout_url}\n")
             self.say("Waiting. After Ctrl-C, retry-pending finishes the payment.")
             trial.follow(attempt)
+        steps = trial.confirmed_steps(attempt)
         if attempt.outcome != Outcome.PAID:
             reasons = "".join(f" ({reason}: {detail})" for reason, detail in attempt.review_reasons.items())
-            return self.fail(f"The trial ended as {attempt.status}{reasons}, and does not count as paid.", 1)
-        if not trial.can_verify_again(attempt):
+            self.fail(f"The trial ended as {attempt.status}{reasons}, and does not count as paid.", 1)
+        elif "repeat" not in steps:
             self.fail(
                 "The bank did not confirm the payment a second time, so a lost answer would go to staff.", 1
             )
-        self.say(f"Paid, as order {attempt.order_id}. It is in the admin, where it can be refunded.")
+        if attempt.outcome == Outcome.PAID:
+            self.say(f"Paid, as order {attempt.order_id}. It is in the admin, where it can be refunded.")
+        trial.sum_up(steps)
 
     def fail(self, message: str, status: int) -> None:
         self.failures.append((status, message))

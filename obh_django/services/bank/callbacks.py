@@ -36,13 +36,14 @@ def note_unreadable(session: BankSession, problem: BadCallback) -> None:
     """Its customer may have paid, so it is a lost sale until something better is heard."""
     if session.attempt.is_open:
         row = BankSession.current().filter(pk=session.pk, state=SessionState.OPEN)
-        row.update(detail=str(problem), **lost(Loss.UNREADABLE))
+        detail = f"{session.detail} {problem}" if session.attempt.is_trial else str(problem)
+        row.update(detail=detail, **lost(Loss.UNREADABLE))
 
 
 def _read(session: BankSession, fields: Mapping[str, str]) -> Callback:
     bank = registry.installed(session.bank)(session.attempt.merchant)
     if session.attempt.is_trial:
-        hidden = [secret.value for secret in bank.secret_values()]
+        hidden = [session.attempt.national_id, *(secret.value for secret in bank.secret_values())]
         session.write(detail=f"Callback: {transcript.of_fields(fields, hidden)}")
     callback = boundary.read_callback(bank, session.purchase(), fields)
     paid_elsewhere = BankSession.current().filter(verified_receipt=callback.receipt, bank=session.bank)

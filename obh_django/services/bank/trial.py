@@ -2,17 +2,18 @@
 
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import requests
 from django.utils import timezone
 
-from obh_django import transcript, validation
+from obh_django import restrictions, transcript, validation
 from obh_django.accounts import Account
-from obh_django.models import Origin, PaymentAttempt, Route, SessionState, schedule
-from obh_django.providers import Paid, Response, registry
+from obh_django.models import Origin, Outcome, PaymentAttempt, Route, SessionState, schedule
+from obh_django.providers import Inquiry, Paid, Purchase, Response, registry
+from obh_django.providers.bank import TrialStep
 from obh_django.services import calling, drafts, progress
 from obh_django.services.calling import NO_ANSWER, Budget
 from obh_django.services.transactions import write_alias
@@ -20,23 +21,35 @@ from obh_django.services.transactions import write_alias
 #: Card networks have a minimum of their own, which no bank's guide states.
 SMALLEST_AMOUNT = 10_000
 POLL_SECONDS = 0.5
+#: What the app assumes of every bank, beside each one's own `assumptions`.
+_ASSUMED: dict[str, TrialStep | None] = {
+    "The bank accepts this account's credentials, address and request.": "open",
+    "Its callback reaches the shop, and can be read.": "callback",
+    "Its answer to a verify matches the payment.": "verify",
+    "A second verify is answered as paid, so a lost answer costs nothing.": "repeat",
+}
 
 
 class Trial:
     def __init__(self, account: Account, bank: str, say: Callable[[str], None]) -> None:
-        self.account, self.say = replace(account, listener=self._show_call), say
+        self.account, self.say = replace(account, listener=lambda *both: self.unsaid.append(both)), say
         self.bank = registry.installed(bank)(self.account)
+        #: Requests are shown once their call has ended, when a login's token is known to be a secret.
+        self.unsaid: list[tuple[requests.Request, Response | str]] = []
+        self.national_id = ""
 
-    def open(self, *, amount: str | None, mobile: str | None) -> PaymentAttempt:
+    def open(self, *, amount: str | None, mobile: str | None, national_id: str | None) -> PaymentAttempt:
         banks = registry.validate(self.account)
         if not self.bank.config.is_set():
             self.bank.validate()
+        self.national_id = restrictions.national_id(national_id)
         details = validation.Details(
             account=self.account,
             amount=validation.amount(amount or max(SMALLEST_AMOUNT, self.bank.min_amount or 0)),
             description="Go-live trial",
             gateway=self.bank.code,
             customer_mobile=validation.customer_mobile(mobile),
+            national_id=self.national_id,
         )
         attempt = drafts.build(validation.identify(f"obh-check-{secrets.token_hex(4)}"), details, None, banks)
         attempt.is_trial, attempt.reports_to_obh = True, False
@@ -51,9 +64,8 @@ class Trial:
         while attempt.is_open:
             time.sleep(POLL_SECONDS)
             attempt.reload()
-            news = {
-                each.detail for each in attempt.read_sessions() if each.detail.startswith("Callback")
-            } - heard
+            # The web server leaves a callback's fields here, or why it was refused.
+            news = {each.detail for each in attempt.sessions if each.detail.startswith("Callback")} - heard
             for callback in news:
                 self.say(callback)
             heard |= news
@@ -62,21 +74,54 @@ class Trial:
                     self._advance(attempt)
                 next_call = timezone.now() + (schedule.AT_ONCE if attempt.claimed_at else schedule.SOON)
 
-    def can_verify_again(self, attempt: PaymentAttempt) -> bool:
-        """Recovery from a lost answer rests on the bank saying yes a second time."""
-        purchase = attempt.read_sessions().get(state=SessionState.TAKEN).purchase()
-        with suppress(*NO_ANSWER):
-            budget = Budget.customer(self.account, insists=True)
-            return isinstance(
-                calling.run(calling.ask(self.bank, "verify", purchase, budget=budget, attempt=attempt)), Paid
+    def confirmed_steps(self, attempt: PaymentAttempt) -> set[TrialStep]:
+        """For a paid trial, this verifies again and makes an inquiry, since recovery rests on those."""
+        passed: dict[TrialStep, object] = {
+            "open": attempt.sessions,
+            "callback": any(each.callbacks for each in attempt.sessions if each.state == SessionState.TAKEN),
+        }
+        if attempt.outcome == Outcome.PAID:
+            purchase = attempt.read_sessions().get(state=SessionState.TAKEN).purchase()
+            passed["verify"], passed["repeat"] = (
+                True,
+                isinstance(self._ask("verify", purchase, attempt), Paid),
             )
-        return False
+            can_inquire = self.bank.can_inquire(purchase)
+            passed["inquiry"] = can_inquire and self._ask("inquire", purchase, attempt) is Inquiry.PAID
+        return {step for step, has_passed in passed.items() if has_passed}
+
+    def sum_up(self, steps: set[TrialStep]) -> None:
+        assumed = {**_ASSUMED, **self.bank.assumptions}
+        if self.bank.verify_within:
+            assumed["The bank returns money that is not verified."] = None
+        if self.national_id:
+            assumed["Another person's card is refused. Run this again, and try to pay with one."] = None
+        for heading, is_confirmed in (
+            ("This payment has confirmed:", True),
+            ("It has not confirmed:", False),
+        ):
+            lines = [f"  - {text}" for text, step in assumed.items() if (step in steps) == is_confirmed]
+            self.say("\n".join(["", heading, *(lines or ["  - Nothing."])]))
+
+    def _ask(self, method: str, purchase: Purchase, attempt: PaymentAttempt) -> object:
+        with self._showing_calls() as budget, suppress(*NO_ANSWER):
+            return calling.run(calling.ask(self.bank, method, purchase, budget=budget, attempt=attempt))
+        return None
 
     def _advance(self, attempt: PaymentAttempt) -> None:
-        progress.sync(attempt, Origin(route=Route.SYNC), Budget.customer(self.account, insists=True))
+        with self._showing_calls() as budget:
+            progress.sync(attempt, Origin(route=Route.SYNC), budget)
 
-    def _show_call(self, request: requests.Request, response: Response | str) -> None:
-        hidden = [secret.value for secret in self.bank.secret_values()]
+    @contextmanager
+    def _showing_calls(self) -> Iterator[Budget]:
+        try:
+            yield Budget.customer(self.account, insists=True)
+        finally:
+            while self.unsaid:
+                self._show(*self.unsaid.pop(0))
+
+    def _show(self, request: requests.Request, response: Response | str) -> None:
+        hidden = [self.national_id, *(secret.value for secret in self.bank.secret_values())]
         sent = request.prepare()
         is_form = request.files or isinstance(request.data, dict)  # As logins are.
         body = sent.body if isinstance(sent.body, bytes | str) and not is_form else ""

@@ -104,10 +104,11 @@ class Condition:
         gates = self._gates("open", Budget.customer(self.provider.account))
         return not self.pause and not self.verify_error and all(gate.is_due for gate in gates)
 
-    def admit(self, method: str, budget: Budget) -> bool:
+    def admit(self, method: str, budget: Budget, attempt: PaymentAttempt | None) -> bool:
         """Raise unless the call may be made. Return whether it is the one that is let through, which gets one try."""
         name = self.provider.name
-        if method == "verify" or (method == "ping" and budget.insists):  # Claimed money, and obh_check.
+        is_obh_check = budget.insists and (method == "ping" or bool(attempt and attempt.is_trial))
+        if method == "verify" or is_obh_check:
             return False
         if self.pause and not budget.insists:
             message = f"{name} has asked for a pause. Try again in {self.pause:.0f} s."

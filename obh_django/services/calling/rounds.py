@@ -88,7 +88,7 @@ class Round:
                 raise OutcomeUnknown(f"No time was left to ask {self.provider.name}.")
             with waiting_on(self.provider) if self.budget.is_public else nullcontext():
                 self.known = self.known or Condition.of(self.provider)
-                is_probe, tries = self.known.admit(self.method, self.budget), 0
+                is_probe, tries = self.known.admit(self.method, self.budget, self.attempt), 0
                 while True:
                     try:
                         return (yield from one_try())
