@@ -53,7 +53,7 @@ def jalali(value: date | None) -> str:
     """For an export: "1405-10-05", or "1405-10-05 14:30:00" for a datetime, in any language."""
     if not value:
         return ""
-    if isinstance(value, datetime):
+    if isinstance(value := _gregorian(value), datetime):
         value = _local(value)
         return f"{jalali(value.date())} {value:%H:%M:%S}"
     day = jdatetime.date.fromgregorian(date=value)
@@ -64,6 +64,7 @@ def display(value: date | None) -> str:
     """For a page: Jalali in Persian, and Gregorian in any other language."""
     if not value:
         return ""
+    value = _gregorian(value)
     if is_persian():
         # In right-to-left text, hyphens would make a browser put the day first.
         return local_digits(jalali(value).replace("-", "/"))
@@ -76,6 +77,11 @@ def local_digits(text: object) -> str:
 
 def is_persian() -> bool:
     return (get_language() or "").partition("-")[0] == "fa"
+
+
+def _gregorian(value: date) -> date:
+    """django-jalali's fields give jdatetime's objects, whose year is already the Iranian one."""
+    return value.togregorian() if isinstance(value, jdatetime.date) else value
 
 
 def _local(moment: datetime) -> datetime:

@@ -4,85 +4,48 @@ Their button sends the customer's own form to the shop's view again. So the view
 the price that it works out then.
 """
 
-from dataclasses import asdict, dataclass
-from datetime import timedelta
-from typing import Self
-
-from django.core import signing
 from django.http import HttpRequest, HttpResponse
-from django.urls import reverse
-from django.utils import translation
 from django.utils.http import escape_leading_slashes
 
-from obh_django import pages
-from obh_django.models import PaymentAttempt
+from obh_django import browsers, destinations, pages
+from obh_django.models import PaymentAttempt, situations
 
 #: The field with which a customer asks to start over.
 START_OVER = "obh_start_over"
 
-_COOKIE = "obh_interrupted"
-_COOKIE_AGE = timedelta(minutes=15)
-_MAX_COOKIE_LENGTH = 3800
 _FORM_TYPES = ("application/x-www-form-urlencoded", "multipart/form-data")
 
 
-@dataclass(frozen=True)
-class Interruption:
-    #: The open payment could not be checked. Otherwise it has other details.
-    is_unchecked: bool = False
-    public_id: str | None = None
-    #: What this checkout asked for.
-    amount: int | None = None
-    language: str | None = None
-    form: dict[str, object] | None = None
-
-    @classmethod
-    def of(
-        cls, request: HttpRequest, attempt: PaymentAttempt | None, amount: int, *, is_unchecked: bool
-    ) -> Self:
-        public_id = str(attempt.public_id) if attempt else None
-        return cls(is_unchecked, public_id, amount, translation.get_language(), _form_of(request))
-
-    def show(self, request: HttpRequest) -> HttpResponse:
-        attempt = (
-            PaymentAttempt.current().filter(public_id=self.public_id).first() if self.public_id else None
-        )
-        if attempt and not attempt.is_open:  # It has ended since, and its own page says how.
-            return pages.ShopRedirect(attempt.get_absolute_url())
-        with translation.override(self.language or translation.get_language()):
-            return pages.page(
-                request,
-                "try_again" if self.is_unchecked else "in_progress",
-                status=200 if self.is_unchecked else 409,
-                shop_url=attempt.failure_url if attempt else "",
-                attempt=attempt,
-                new_amount=self.amount if attempt and attempt.amount != self.amount else None,
-                form=self.form,
-            )
-
-    def keep_in_cookie(self, request: HttpRequest, response: HttpResponse) -> None:
-        """For htmx, which shows a whole page only by fetching it. A URL would put the form in logs."""
-        value = signing.dumps(asdict(self), salt=_COOKIE, compress=True)
-        if len(value) > _MAX_COOKIE_LENGTH:
-            value = signing.dumps(asdict(self) | {"form": None}, salt=_COOKIE)
-        response.set_cookie(
-            _COOKIE,
-            value,
-            max_age=_COOKIE_AGE,
-            path=reverse("obh:interrupted"),
-            secure=request.is_secure(),
-            httponly=True,
-            samesite="Lax",
-        )
+def in_progress(request: HttpRequest, attempt: PaymentAttempt | None, amount: int) -> HttpResponse:
+    """The open payment has other details. `amount` is what this checkout asked for."""
+    new_amount = amount if attempt and attempt.amount != amount else None
+    is_uncharged = attempt is not None and not situations.has_been_to_a_bank(attempt)
+    return _show(
+        request, "in_progress", attempt, status=409, new_amount=new_amount, is_uncharged=is_uncharged
+    )
 
 
-def from_cookie(request: HttpRequest) -> Interruption | None:
-    try:
-        return Interruption(
-            **signing.loads(request.COOKIES.get(_COOKIE, ""), salt=_COOKIE, max_age=_COOKIE_AGE)
-        )
-    except signing.BadSignature:
-        return None
+def try_again(request: HttpRequest, attempt: PaymentAttempt) -> HttpResponse:
+    """The open payment could not be checked."""
+    return _show(request, "try_again", attempt, status=200)
+
+
+def _show(
+    request: HttpRequest, name: str, attempt: PaymentAttempt | None, *, status: int, **context: object
+) -> HttpResponse:
+    if attempt and not attempt.is_open:  # It has ended since, and its own page says how.
+        return browsers.redirect(request, attempt.get_absolute_url())
+    response = pages.page(
+        request,
+        name,
+        status=status,
+        shop_url=destinations.shop(attempt, attempt.failure_url if attempt else ""),
+        attempt=attempt,
+        form=_form_of(request),
+        is_in_place=browsers.shows_in_place(request),
+        **context,
+    )
+    return browsers.in_place(request, response)
 
 
 def asks_to_start_over(request: HttpRequest) -> bool:

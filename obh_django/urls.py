@@ -6,7 +6,6 @@ app_name = "obh"
 urlpatterns = [
     path("pay/<uuid:public_id>/", views.pay, name="pay"),
     re_path(r"^pay(?:/|$)", views.damaged_link),
-    path("interrupted/", views.interrupted, name="interrupted"),
     path("return/", views.customer_return, name="return"),
     path("callback/<uuid:public_id>/", views.callback, name="callback"),
     path("status/<uuid:public_id>/", views.status, name="status"),

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured, SuspiciousOperation
+from django.db import Error as DatabaseError
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse, UnreadablePostError
 from django.http.multipartparser import MultiPartParserError
@@ -17,15 +18,17 @@ from django.utils.cache import add_never_cache_headers
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from obh_django import accounts, interruptions, pages, references
+from obh_django import accounts, browsers, destinations, pages, references
 from obh_django.logs import log
-from obh_django.models import BankSession, PaymentAttempt, SessionState
-from obh_django.providers.boundary import BadCallback
+from obh_django.models import BankSession, PaymentAttempt, SessionState, situations
+from obh_django.providers import boundary, registry
+from obh_django.providers.boundary import BadCallback, ProviderFault
 from obh_django.providers.obh import Hosted
 from obh_django.services import visits
 from obh_django.services.bank import callbacks
 from obh_django.services.hosted import webhooks
 from obh_django.services.visits import Visit
+from obh_django.text import one_line
 
 View = TypeVar("View", bound=Callable[..., HttpResponse])
 
@@ -63,6 +66,11 @@ def pay(request: HttpRequest, public_id: UUID) -> HttpResponse:
         return pages.not_found(request)
     if request.method == "HEAD":  # A link's preview must not use up a bank's page.
         return pages.show(request, visits.as_stored(attempt))
+    # A bank's page may open only once, so none is used on a request that could not reach it.
+    if browsers.is_in_background(request):
+        return pages.reload_whole(request, attempt)
+    if url := destinations.move_to_bank_host(request, attempt):
+        return pages.onward(request, attempt, url)
     return pages.show(request, _or_as_stored(partial(visits.pay, attempt), attempt))
 
 
@@ -71,13 +79,6 @@ def damaged_link(request: HttpRequest) -> HttpResponse:
     """Messengers cut links short, and add to their ends."""
     whole_id = re.search(r"/pay/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", request.path.lower())
     return redirect("obh:pay", whole_id[1]) if whole_id else pages.not_found(request)
-
-
-@public
-@require_safe
-def interrupted(request: HttpRequest) -> HttpResponse:
-    interruption = interruptions.from_cookie(request)
-    return interruption.show(request) if interruption else pages.not_found(request)
 
 
 @public
@@ -95,27 +96,59 @@ def customer_return(request: HttpRequest) -> HttpResponse:
     may_have_paid = request.GET.get("status") in ("pending", "completed")
     come_back = partial(visits.come_back, attempt, may_have_paid=may_have_paid, session=session)
     visit = _or_as_stored(come_back, attempt, session)
-    destination = pages.destination(visit)
-    return pages.ShopRedirect(destination) if destination else pages.show(request, visit)
+    url = destinations.redirect_for(request, visit)
+    return browsers.redirect(request, url) if url else pages.show(request, visit, is_back=True)
 
 
 @public
 @require_http_methods(["GET", "POST"])
 def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
-    opened = BankSession.current().exclude(state=SessionState.UNOPENED)
-    session = opened.select_related("attempt").filter(public_id=public_id).first()
+    opened, session = BankSession.current().exclude(state=SessionState.UNOPENED), None
+    try:
+        session = opened.select_related("attempt").filter(public_id=public_id).first()
+        return _hear_callback(request, session)
+    except DatabaseError as error:
+        return _ask_to_repeat(request, session, public_id, error)
+
+
+def _hear_callback(request: HttpRequest, session: BankSession | None) -> HttpResponse:
     if not _is_small(request):
         return pages.bad_callback(request, session, status=413)
     if session is None:
         return pages.bad_callback(request, None, status=404)
     try:
-        visit = _or_as_stored(partial(visits.call_back, session, _fields(request)), session.attempt, session)
+        visit = visits.call_back(session, _fields(request))
+    except ImproperlyConfigured as error:
+        _log_trouble(error, session.attempt)
+        visit = visits.as_stored(session.attempt, session)
     except BadCallback as problem:
         log(logging.WARNING, "Refused a callback: %s", str(problem), attempt=session.attempt)
         callbacks.note_unreadable(session, problem)
         return pages.bad_callback(request, session, status=400)
     # Never a page: a reload would repeat the callback, and one drawn without cookies could log the customer out.
-    return pages.ShopRedirect(pages.destination(visit) or pages.check_url(visit))
+    check_url = destinations.at_origin(visit.attempt, destinations.check_url(visit))
+    return browsers.redirect(request, destinations.redirect_for(request, visit) or check_url)
+
+
+def _ask_to_repeat(
+    request: HttpRequest, session: BankSession | None, public_id: UUID, error: Exception
+) -> HttpResponse:
+    """Only the customer's browser now holds the callback, so the log gets what staff would need of it."""
+    fields, receipt = {}, ""
+    with suppress(BadCallback, ProviderFault, ImproperlyConfigured, DatabaseError):
+        fields = _fields(request) if _is_small(request) else {}
+        if session:
+            bank = registry.installed(session.bank)(session.attempt.merchant)
+            receipt = boundary.read_callback(bank, session.purchase(), fields).receipt
+    log(
+        logging.ERROR,
+        "The database failed during a callback, and its customer was asked to reload. Session %s, receipt %s: %s",
+        f"{public_id} ({session})" if session else public_id,
+        receipt or "unknown",
+        one_line(str(error), 200),
+        attempt=session.attempt if session else None,
+    )
+    return pages.not_recorded(request, session, fields)
 
 
 def _is_small(request: HttpRequest) -> bool:
@@ -148,25 +181,45 @@ def _posted(request: HttpRequest) -> dict[str, Any]:
 @public
 @require_safe
 def status(request: HttpRequest, public_id: UUID) -> HttpResponse:
+    # Knowing the id is all the permission that there is, so a front end on any origin may ask.
+    headers = {"Access-Control-Allow-Origin": "*"}
     attempt = PaymentAttempt.current().filter(public_id=public_id).first()
     if attempt is None:
-        return JsonResponse({"error": "There is no such payment."}, status=404)
+        return JsonResponse({"error": "There is no such payment."}, status=404, headers=headers)
     try:
         visits.poll(attempt)
-    except ImproperlyConfigured as error:
-        log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
-    return JsonResponse({"status": attempt.status, "outcome": attempt.outcome})
+    except (ImproperlyConfigured, DatabaseError) as error:
+        _log_trouble(error, attempt)
+        attempt.reload()
+    with pages.in_language_of(attempt):
+        answer = {
+            "status": attempt.status,
+            "outcome": attempt.outcome,
+            "message": situations.message_of(attempt),
+            "can_pay": visits.can_pay(attempt),
+            "pay_url": request.build_absolute_uri(attempt.pay_url),
+        }
+    return JsonResponse(answer, headers=headers)
 
 
 def _or_as_stored(
     visit: Callable[[], Visit], attempt: PaymentAttempt, session: BankSession | None = None
 ) -> Visit:
-    """A bad setting is for the shop to mend. Its customer is still told what is known."""
+    """A bad setting or a read-only database is for the shop to mend. Its customer is still told what is known."""
     try:
         return visit()
-    except ImproperlyConfigured as error:
-        log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
+    except (ImproperlyConfigured, DatabaseError) as error:
+        _log_trouble(error, attempt)
         return visits.as_stored(attempt, session)
+
+
+def _log_trouble(error: Exception, attempt: PaymentAttempt) -> None:
+    if isinstance(error, ImproperlyConfigured):
+        log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
+    else:
+        log(
+            logging.ERROR, "The database failed during a page: %s", one_line(str(error), 200), attempt=attempt
+        )
 
 
 @public

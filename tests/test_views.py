@@ -281,7 +281,7 @@ def test_a_customer_back_from_the_bank_waits_as_long_as_it_may_confirm(client, c
 def test_the_return_hears_the_receivers_of_a_webhook_that_died(obh, monkeypatch):
     attempt = obh.pay(start(success_url="/thanks/"), come_back=False)
     with monkeypatch.context() as patch:
-        patch.setattr("obh_django.services.delivery.after_commit", lambda *args: None)
+        patch.setattr("obh_django.services.outbox.after_commit", lambda *args: None)
         obh.send_webhook(attempt)
     with receiving(payment_completed, raising(NeedsReview("The cart changed."))):
         assert "under review" in come_back(attempt).text

@@ -1,8 +1,11 @@
 """What happens when a customer opens one of the app's pages, and what they should then be told."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+
+from django.core.exceptions import ImproperlyConfigured
 
 from obh_django.exceptions import (
     CheckoutError,
@@ -12,11 +15,13 @@ from obh_django.exceptions import (
     ServiceRefused,
     Trouble,
 )
+from obh_django.logs import log
 from obh_django.models import BankSession, Origin, PaymentAttempt, Route, Situation, Status, situations
 from obh_django.models.session import IN_CAPTURE
-from obh_django.services import pacing, progress
+from obh_django.providers import registry
+from obh_django.services import orders, pacing, progress
 from obh_django.services.bank import callbacks
-from obh_django.services.calling import NO_ANSWER, Budget
+from obh_django.services.calling import NO_ANSWER, Budget, Condition
 from obh_django.services.checkout import note_offered, why_not_payable
 from obh_django.services.outbox import deliver, delivering, undelivered
 from obh_django.services.results import BankPage
@@ -34,27 +39,62 @@ class Visit:
 
 
 def pay(attempt: PaymentAttempt) -> Visit:
-    flow, is_new = progress.flow_of(attempt), attempt.status == Status.STARTED
+    is_new = attempt.status == Status.STARTED
     with delivering(Route.PAY) as origin:
         if is_new:
             _send(attempt, origin)
         obstacle = why_not_payable(attempt) if attempt.is_open else None
         if attempt.is_open and obstacle is None:
-            try:
-                page = flow.way_to_pay(attempt, origin, is_new=is_new)
-            except (OutcomeUnknown, ServiceRefused) as error:
-                return Visit(
-                    attempt,
-                    Situation.CONNECTING if error.trouble is Trouble.CROWDED else Situation.UNAVAILABLE,
-                )
-            if page:
-                note_offered(attempt)
-                return Visit(attempt, Situation.UNFINISHED, bank_page=page)
-            if situations.of_attempt(attempt) == Situation.UNFINISHED:
-                return Visit(attempt, Situation.CONNECTING)
+            if visit := _way_to_pay(attempt, origin, is_new=is_new):
+                return visit
+        elif isinstance(obstacle, OutcomeUnknown) and not is_new:
+            _ask(attempt, origin)  # It is too late to pay, but the customer may have paid and closed the tab.
     if isinstance(obstacle, OrderAlreadyPaid | PaymentConflict):
         attempt = obstacle.attempt or attempt
     return _tell(attempt)
+
+
+def _way_to_pay(attempt: PaymentAttempt, origin: Origin, *, is_new: bool) -> Visit | None:
+    """None if the attempt turns out to be no longer payable."""
+    situation = Situation.CONNECTING
+    try:
+        if page := progress.flow_of(attempt).way_to_pay(attempt, origin, is_new=is_new):
+            note_offered(attempt)
+            return Visit(attempt, Situation.UNFINISHED, bank_page=page)
+    except (OutcomeUnknown, ServiceRefused) as error:
+        situation = Situation.CONNECTING if error.trouble is Trouble.CROWDED else Situation.UNAVAILABLE
+    except ImproperlyConfigured as error:
+        log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
+        situation = Situation.UNAVAILABLE
+    return Visit(attempt, situation) if _awaits_payment(attempt) else None
+
+
+def _awaits_payment(attempt: PaymentAttempt) -> bool:
+    return (
+        bool(attempt.is_open)
+        and not attempt.claimed_at
+        and not any(each.unread_callbacks for each in attempt.sessions)
+    )
+
+
+def can_pay(attempt: PaymentAttempt) -> bool:
+    """Whether its pay page would try to send the customer to a bank."""
+    try:
+        if attempt.is_direct:
+            registry.installed(attempt.provider)
+        is_usable = _awaits_payment(attempt) and attempt.is_fresh and not attempt.is_used_up
+    except ImproperlyConfigured:
+        return False
+    return is_usable and not orders.blocker(orders.siblings(attempt))
+
+
+def is_bank_at_fault(attempt: PaymentAttempt) -> bool:
+    """For a payment that is unavailable. Otherwise the shop's settings are, or the bank is up and cannot verify."""
+    with suppress(ImproperlyConfigured):
+        for provider in registry.in_use(attempt.merchant):
+            if provider.code == attempt.provider:
+                return Condition.of(provider).state not in ("refused", "cannot_verify")
+    return False
 
 
 def _send(attempt: PaymentAttempt, origin: Origin) -> None:
@@ -76,7 +116,7 @@ def come_back(attempt: PaymentAttempt, *, may_have_paid: bool, session: BankSess
     # Until the provider answers, "not paid" would be a guess that invites a second payment.
     return (
         Visit(attempt, Situation.CONFIRMING)
-        if is_unheard and visit.situation == Situation.NOT_PAID
+        if is_unheard and visit.situation in situations.PLAINLY_UNPAID
         else visit
     )
 
@@ -97,7 +137,12 @@ def call_back(session: BankSession, fields: Mapping[str, str]) -> Visit:
 
 
 def poll(attempt: PaymentAttempt) -> None:
-    with delivering(Route.STATUS) as origin, suppress(*NO_ANSWER):
+    with delivering(Route.STATUS) as origin:
+        _ask(attempt, origin)
+
+
+def _ask(attempt: PaymentAttempt, origin: Origin) -> None:
+    with suppress(*NO_ANSWER):
         if attempt.can_be_synced and pacing.take_turn(attempt):
             progress.sync(attempt, origin, Budget.page(attempt.merchant))
 
@@ -107,7 +152,11 @@ def instead_of_checkout(error: CheckoutError) -> Visit:
     attempt = error.attempt
     assert attempt is not None
     visit = as_stored(attempt)
-    is_unchecked = visit.situation in (Situation.UNFINISHED, Situation.EXPIRED)
+    is_unchecked = attempt.is_open and visit.situation in (
+        Situation.READY,
+        Situation.UNFINISHED,
+        Situation.EXPIRED,
+    )
     return Visit(attempt, Situation.TRY_AGAIN) if is_unchecked else visit
 
 
@@ -130,6 +179,4 @@ def _after_the_bank(attempt: PaymentAttempt, origin: Origin, session: BankSessio
 def _tell(attempt: PaymentAttempt, session: BankSession | None = None) -> Visit:
     session = session and session.latest()
     situation = situations.of_session(session) if session else situations.of_attempt(attempt)
-    if situation == Situation.UNFINISHED and attempt.is_used_up:
-        situation = Situation.EXPIRED
     return Visit(attempt, situation, session)
