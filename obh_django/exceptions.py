@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from django.utils.translation import gettext_lazy as _
@@ -88,7 +89,14 @@ class OutcomeUnknown(CheckoutError):
     """The provider gave no usable answer in time. The attempt keeps its status."""
 
     retryable = True
-    user_message = _("We have no answer from the bank yet. If you have already paid, do not pay again.")
+
+    @cached_property
+    def user_message(self) -> StrOrPromise:  # type: ignore[override]
+        if self.attempt and self.attempt.status == "started":  # Nobody has been sent to a bank.
+            return _(
+                "Online payment is not available right now, and nothing has been charged for this payment."
+            )
+        return _("We have no answer from the bank yet. If you have already paid, do not pay again.")
 
 
 class PaymentRejected(CheckoutError):

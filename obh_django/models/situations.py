@@ -103,7 +103,7 @@ _MESSAGES = {
 }
 #: The shop's `failure_url` tells the customer all that they need to know of these.
 PLAINLY_UNPAID = (Situation.CANCELLED, Situation.FAILED, Situation.NOT_PAID)
-_MAY_TRY_AGAIN = (Situation.CANCELLED, Situation.FAILED, Situation.NOT_ACCEPTED)
+_MAY_TRY_AGAIN = (Situation.CANCELLED, Situation.FAILED)
 #: When an attempt's sessions ended in several ways, the first of these matters most.
 _GRAVEST_FIRST = (Situation.CONFIRMING, Situation.CLOSED, Situation.UNCONFIRMED, Situation.NOT_ACCEPTED)
 
@@ -208,7 +208,7 @@ def of_session(session: BankSession) -> Situation:
     if state == SessionState.OPEN and attempt.is_open:
         situation = of_attempt(attempt)
         return Situation.UNFINISHED if situation in PLAINLY_UNPAID else situation
-    if session.keeps_money and may_hold_money(session) and not goes_back(session):
+    if session.keeps_money and may_hold_money(session):
         return Situation.UNCONFIRMED
     if state in (*UNPAID, SessionState.LAPSED):
         # A callback that lost its fields on the way looks like a cancel.
@@ -233,18 +233,18 @@ def _latest(visits: list[BankSession]) -> BankSession:
 
 def may_hold_money(session: BankSession) -> bool:
     """Whether the customer may have paid at this visit."""
+    if session.state == SessionState.LAPSED:  # Where money goes back, an inquiry may mean that it has.
+        return not session.keeps_money
     return session.state not in UNPAID or bool(session.loss)
 
 
 def goes_back(session: BankSession) -> bool:
     """Whether the customer may have paid at this visit, and if they did, the bank returns it."""
-    if session.state in (SessionState.RETURNED, SessionState.LAPSED):  # The bank has said so.
-        return True
     if session.keeps_money or session.unread_callbacks or not may_hold_money(session):
         return False
-    return session.state in (*GOING_BACK, *UNPAID) or (
-        session.state == SessionState.OPEN and not session.attempt.is_open
-    )
+    if session.state == SessionState.OPEN:
+        return not session.attempt.is_open
+    return session.state in (*GOING_BACK, *UNPAID, SessionState.LAPSED)
 
 
 def main_visit(attempt: PaymentAttempt) -> BankSession | None:
