@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark soak messages clean
+.PHONY: demo test lint mutations benchmark soak messages clean
 
 demo: $(VENV)/has-example
 	@$(BIN)/python manage.py demo
@@ -15,6 +15,9 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+mutations: $(VENV)/has-test
+	$(BIN)/pytest -q -n 2 -m mutation
 
 benchmark: $(VENV)/has-dev .venv-peers/has-benchmark
 	SERVERS=postgres .ci/with-servers $(BIN)/python -m benchmarks $(ARGS)

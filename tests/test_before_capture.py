@@ -1,13 +1,17 @@
 """The shop is asked before its customer's money is taken."""
 
+import re
+
 import pytest
+from django.db import transaction
 from django.db.models import F
 
+from obh_django import services
 from obh_django.exceptions import NeedsReview, OrderAlreadyPaid, RefusePayment
-from obh_django.models import BankSession
+from obh_django.models import BankSession, PaymentAttempt
 from obh_django.services.transactions import in_transaction, write_alias
-from obh_django.signals import before_capture, payment_completed
-from tests.helpers import commits, fresh, heard, history, raising, receiving, start
+from obh_django.signals import before_capture, payment_completed, payment_needs_review
+from tests.helpers import ROOT, commits, fresh, heard, history, raising, receiving, start
 
 refusing = raising(RefusePayment("Sold out."))
 
@@ -78,3 +82,13 @@ def test_where_the_money_cannot_be_left_the_same_receiver_puts_it_before_staff(o
     with pytest.raises(OrderAlreadyPaid) as caught:
         start()
     assert "staff" in str(caught.value.user_message)
+
+
+@commits
+def test_the_docs_receiver_refunds_a_declined_payment(obh):
+    [code] = re.findall(r"^def give_back.*?(?=```)", (ROOT / "docs/refunds.md").read_text(), re.S | re.M)
+    names = {"PaymentAttempt": PaymentAttempt, "services": services, "transaction": transaction}
+    exec(code, names)
+    with receiving(payment_completed, refusing), receiving(payment_needs_review, names["give_back"]):
+        attempt = fresh(obh.pay(start()))
+    assert (attempt.refunded_amount, attempt.needs_review, obh.kept()) == (50_000, False, 0)

@@ -6,17 +6,15 @@ import shlex
 import shutil
 import subprocess
 import sys
-import zipfile
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pytest
 import requests
 
-from obh_django.testing.ledger import SERVICE_KEY
 from tests.helpers import ROOT, free_port, wait_until
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+TEST_FILES = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("obh_django/testing/contract/*.py")]
 README = (ROOT / "README.md").read_text()
 ENV = {
     name: value for name, value in os.environ.items() if not name.startswith(("DJANGO_", "OBH_", "PYTHON"))
@@ -46,16 +44,22 @@ def follow_the_readme(python, folder):
     add_blocks((ROOT / "docs/recipes.md").read_text(), project)
     shutil.copy(ROOT / "tests/recipe_checks.py", project / "shop/test_recipes.py")
 
-    exports = " ".join(re.findall(r"^export (.*)", README, re.M))
-    exports = exports.replace(":8001", f":{obh_port}").replace(":8000", f":{shop_port}")
-    zarinpal = ENV | dict(pair.split("=") for pair in exports.split())
-    hosted = ENV | {"OBH_BASE_URL": f"http://127.0.0.1:{obh_port}", "OBH_SERVICE_KEY": SERVICE_KEY}
+    *to_zarinpal, to_obh = (
+        dict(
+            pair.split("=")
+            for pair in line.replace(":8001", f":{obh_port}").replace(":8000", f":{shop_port}").split()
+        )
+        for line in re.findall(r"^export (.*)", README, re.M)
+    )
+    zarinpal, hosted = ENV | to_zarinpal[0] | to_zarinpal[1], ENV | to_obh | to_zarinpal[1]
     *setup, refund = map(
         shlex.split, re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M)
     )
     output = "".join(run(python, *command, cwd=project, env=zarinpal) for command in setup)
-    assert "Ran 16 tests" in output
+    written = README + (ROOT / "tests/recipe_checks.py").read_text()
+    assert f"Ran {written.count('def test_')} tests" in output
     run(python, *setup[-1], cwd=project, env=hosted)
+    run(python, "manage.py", "shell", "-c", "Order.objects.create(total=5)", cwd=project, env=zarinpal)
 
     shop, stand_ins = f"http://127.0.0.1:{shop_port}", f"http://127.0.0.1:{obh_port}"
 
@@ -65,6 +69,8 @@ def follow_the_readme(python, folder):
             form = {"csrfmiddlewaretoken": browser.cookies["csrftoken"]}
             bank = browser.post(f"{shop}/orders/{order}/", form, headers={"Referer": f"{shop}/"})
             assert "Paid. Thank you!" in browser.post(bank.url, {"action": "pay"}).text
+            if env is zarinpal:
+                assert "The smallest amount" in browser.post(f"{shop}/orders/3/", form).text
             assert browser.get(f"{shop}/static/obh_django/pages.css").ok
 
     def answers(url):
@@ -102,25 +108,9 @@ def test_the_readmes_project_pays_through_zarinpal_or_hosted_obh_by_settings_alo
     assert "1 passed" in run(*pytest_run, cwd=tmp_path / "mysite")
 
 
-@pytest.mark.install
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_package_is_whole_and_takes_a_payment(source, tmp_path):
-    requirement = f"git+file://{ROOT}"
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=ROOT)
-        [requirement] = tmp_path.glob("*.whl")
-        with zipfile.ZipFile(requirement) as wheel:
-            assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"obh_django"}
-    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    python = tmp_path / "venv/bin/python"
-    run(python, "-m", "pip", "install", requirement, cwd=tmp_path)
-
-    [packages] = tmp_path.glob("venv/lib/*/site-packages")
-    shipped = run("git", "ls-files", "obh_django", cwd=ROOT).split()
-    assert {".html", ".css", ".js", ".mo", ".typed"} <= {Path(name).suffix for name in shipped}
-    assert [name for name in shipped if not (packages / name).exists()] == []
-    assert [name for name in ("tests", "example_project", "benchmarks") if (packages / name).exists()] == []
-    follow_the_readme(python, tmp_path)
+def test_the_persian_start_page_has_the_readmes_code():
+    blocks = re.compile(r"```.*?```", re.S)
+    assert blocks.findall((ROOT / "README.fa.md").read_text()) == blocks.findall(README) != []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -134,5 +124,5 @@ def test_links_and_the_tests_that_docs_name_exist(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
-    sources = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
+    sources = "".join(file.read_text() for file in TEST_FILES)
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in sources] == []

@@ -262,7 +262,7 @@ class PaymentAttempt(ScheduledRow):
 
     @property
     def user_message(self) -> str:
-        return str(situations.of_attempt(self).message)
+        return situations.message_of(self)
 
     @property
     def refunded_amount(self) -> int:
