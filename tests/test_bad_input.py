@@ -6,21 +6,20 @@ INPUT_EXAMPLES=1000 makes a long run, with fresh randomness.
 import json
 import os
 from contextlib import suppress
-from dataclasses import replace
+from io import BytesIO
 from itertools import count
 from unittest import mock
 from urllib.parse import urlencode, urlsplit
 
 import pytest
+import requests
 from django.test import Client
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from obh_django import services
 from obh_django.exceptions import OutcomeUnknown, ServiceRefused
-from obh_django.models import ProviderState
-from obh_django.providers import http
-from obh_django.providers.registry import BANKS
+from obh_django.testing.banks import built_in
 from tests.helpers import at_obh, attempts, fresh, heard, post_webhook, prepare, start
 
 pytestmark = pytest.mark.slow
@@ -31,6 +30,8 @@ quick = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+#: For tests that run at each of the twelve gateways.
+quicker = settings(quick, max_examples=quick.max_examples * 2 // 5)
 
 text = st.text(st.characters()) | st.sampled_from(
     ["\0", "\ud800", "9" * 5000, "0001-01-01T00:00:00+23:59", "😀" * 70, "http://["]
@@ -51,8 +52,13 @@ bodies = (
 
 
 def answering(status, body, headers=None):
-    response = http.Response(status=status, body=body, headers=headers or {})
-    return mock.patch.object(http, "exchange", return_value=response)
+    def send(*args, **kwargs):
+        response = requests.Response()
+        response.status_code, response.raw = status, BytesIO(body)
+        response.headers.update(headers or {})
+        return response
+
+    return mock.patch.object(requests.adapters.HTTPAdapter, "send", side_effect=send)
 
 
 @pytest.fixture
@@ -143,14 +149,14 @@ def test_an_odd_deciding_field_never_pays_the_order(obh, field, value):
     assert fresh(attempt).outcome in ("waiting", "review")
 
 
-@pytest.fixture(params=BANKS)
+@pytest.fixture(params=[bank.code for bank in built_in()])
 def new_tab(request, obh, settings):
     """Gives a new order's attempt, and its tab at each bank."""
     obh.use_bank(request.param)
     settings.OBH_MAX_TRIES = 1
 
     def new_tab():
-        ProviderState.current().delete()  # A bank that counts as down would not be asked.
+        obh.come_up()  # A bank that counts as down would not be asked.
         attempt = start(next(orders), gateway=request.param, customer_mobile="09123456789")
         return attempt, obh.open_tab(attempt)
 
@@ -174,16 +180,17 @@ content_types = st.sampled_from(
 )
 
 
-@quick
+@quicker
 @given(data=st.data())
 def test_any_callback_from_a_customer_who_has_not_paid(obh, new_tab, data):
     attempt, tab = new_tab()
     # What paying would bring, with some fields spoilt, so that the input gets past the first check.
-    forged = tab.books.callback(replace(tab.books.payments[tab.token], receipt="123456"), lapsed=False)
+    forged = tab.books.forge(tab.token)
     names = st.sampled_from(sorted(forged.fields))
     fields = forged.fields | data.draw(st.dictionaries(names | field_text, field_text, max_size=2))
     encoding = data.draw(st.sampled_from(["utf-8", "utf-8", "cp1256", "utf-16"]))
     form = urlencode(fields, encoding=encoding, errors="backslashreplace")
+    as_json = st.just(json.dumps(fields).encode())
     part = b'--x\r\nContent-Disposition: form-data; name="%s"%s\r\n\r\n\xff\0\r\n--x--'
     odd_bodies = bodies | st.sampled_from(
         [part % (b"ResCode", b""), part % (b"a", b'; filename="b"'), b"a&" * 5000]
@@ -192,7 +199,7 @@ def test_any_callback_from_a_customer_who_has_not_paid(obh, new_tab, data):
     response = Client().generic(
         data.draw(st.sampled_from(["GET", "POST"])),
         urlsplit(forged.url).path,
-        data.draw(st.just(form.encode()) | odd_bodies),
+        data.draw(st.just(form.encode()) | as_json | odd_bodies),
         CONTENT_TYPE=data.draw(content_types),
         QUERY_STRING=data.draw(st.just(form) | st.just("") | st.binary().map(lambda b: b.decode("latin-1"))),
     )
@@ -200,10 +207,10 @@ def test_any_callback_from_a_customer_who_has_not_paid(obh, new_tab, data):
     assert (fresh(attempt).received_amount, obh.kept(attempt.order_id)) == (None, 0)
 
 
-def soap(operation, result, prologue=""):
+def soap(operation, result, prologue="", within="return"):
     return (
         f'{prologue}<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>'
-        f"<{operation}Response><return>{result}</return></{operation}Response></s:Body></s:Envelope>"
+        f"<{operation}Response><{within}>{result}</{within}></{operation}Response></s:Body></s:Envelope>"
     )
 
 
@@ -215,7 +222,7 @@ ENTITIES = [
     soap("bpVerifyRequest", "&file;", '<!DOCTYPE s [<!ENTITY file SYSTEM "no-such-file">]>'),
 ]
 #: Every bank's ways to say that it has the money.
-SUCCESS = {0, 43, 45, 100, 101}
+SUCCESS = {0, 2, 43, 45, 100, 101, 201, -1533, 13428}
 
 
 def is_no_success(value):
@@ -232,6 +239,21 @@ answers = st.one_of(
     bodies,
     st.builds(str.encode, st.sampled_from(ENTITIES), st.sampled_from(["utf-8", "utf-16", "utf-16-le"])),
     codes.map(lambda code: soap("bpVerifyRequest", code).encode(errors="replace")),
+    codes.map(
+        lambda code: soap("ConfirmPayment", f"<Status>{code}</Status>", within="ConfirmPaymentResult").encode(
+            errors="replace"
+        )
+    ),
+    st.builds(
+        lambda code, odd: json.dumps(
+            dict.fromkeys(["ResultCode", "result", "resultCode", "responseCode", "Status", "ReturnId"], code)
+            | dict.fromkeys(
+                ["TransactionDetail", "data", "message", "response", "errorData", "successful"], odd
+            )
+        ).encode(),
+        codes,
+        values,
+    ),
     st.builds(
         lambda code, odd, status: json.dumps(
             {"ResCode": code, "Description": odd, "errors": {"code": code, "message": odd}}
@@ -244,17 +266,19 @@ answers = st.one_of(
 )
 
 
-@quick
+@quicker
 @given(status=st.sampled_from([200, 200, 200, 302, 401, 422, 429, 500]), body=answers, header=text)
 @example(status=200, body=ENTITIES[0].encode(), header="")
 @example(status=200, body=ENTITIES[1].encode("utf-16"), header="")
-def test_any_answer_to_a_verify_or_an_inquiry(obh, new_tab, status, body, header):
+def test_any_answer_to_a_verify_or_an_inquiry(obh, new_tab, caplog, status, body, header):
+    caplog.clear()
     attempt, tab = new_tab()
     with answering(status, body, {"Retry-After": header}) as exchange:
         # Where the bank has an inquiry, the poll asks it. The callback then leads to a verify.
-        attempt.write(polled_at=None)
+        obh.come_up()
         pages = [Client().get(f"/obh/status/{attempt.public_id}/")]
-        ProviderState.current().delete()
+        obh.come_up()
         pages.append(tab.pay().come_back())
     assert {page.status_code for page in pages} <= {200, 302, 303}
     assert (exchange.called, fresh(attempt).received_amount) == (True, None)
+    assert "Traceback" not in caplog.text

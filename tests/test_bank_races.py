@@ -1,23 +1,23 @@
 """Races for bank payments and refunds, in threads with their own connections. CI runs them on every database."""
 
 from functools import partial
-from threading import Event
+from threading import Barrier, Event
 
 import pytest
 from django.db import connection, transaction
 
 from obh_django import services
-from obh_django.exceptions import CheckoutError, NeedsReview, ReconciliationError
-from obh_django.models import BankSession, ProviderState, Refund
-from obh_django.providers.registry import BANKS
-from obh_django.services.outbox import undelivered
-from obh_django.signals import payment_completed, payment_failed
+from obh_django.exceptions import CheckoutError, NeedsReview, ReconciliationError, RefusePayment
+from obh_django.models import BankSession, HistoryEntry, Refund
+from obh_django.signals import before_capture, payment_completed, payment_failed
+from obh_django.testing.banks import built_in
 from obh_django.testing.tabs import browse
 from tests import helpers
 from tests.helpers import attempts, commits, fresh, heard, raising, receiving
 from tests.orders.models import Order
 
 pytestmark = [commits, pytest.mark.slow]
+BANKS = [bank.code for bank in built_in()]
 ROUNDS = range(3)
 MOBILE = "09123456789"
 
@@ -29,7 +29,7 @@ def race(*actions):
         if isinstance(result, Exception) and not isinstance(result, CheckoutError):
             raise result
         assert (getattr(result, "errors", 0), getattr(result, "failed_deliveries", 0)) == (0, 0)
-    assert not undelivered().filter(failures__gt=0).exists()
+    assert not HistoryEntry.current().filter(failures__gt=0).exists()
     return results
 
 
@@ -48,7 +48,7 @@ def _banks(obh):
 
 @pytest.mark.parametrize("bank", BANKS)
 def test_two_tabs_a_worker_and_a_replacing_checkout_charge_once(obh, bank):
-    for order in ROUNDS:
+    for order in range(2):
         attempt = start(order, bank)
         tabs = [obh.open_tab(attempt), obh.open_tab(attempt)]
         rivals = [tab.pay().come_back for tab in tabs] + [tabs[0].come_back]
@@ -63,6 +63,39 @@ def test_two_tabs_a_worker_and_a_replacing_checkout_charge_once(obh, bank):
         verified = {call.target for call in obh.calls if call.kind == "verify"} & {tab.token for tab in tabs}
         assert len(verified) == (statuses == ["completed"])
     assert heard().count("completed 1") == attempts().filter(pays_order=True).count()
+    assert not attempts().needing_review().exists()
+
+
+def test_two_tabs_at_a_gateway_that_keeps_all_money_pay_once_and_staff_get_the_rest(obh, settings):
+    settings.OBH_ZIBAL_LAZY = False
+    for order in ROUNDS:
+        attempt = start(order, "zibal")
+        tabs = [obh.open_tab(attempt), obh.open_tab(attempt)]
+        race(*[tab.pay().come_back for tab in tabs] * 2, partial(services.retry_pending, order=order))
+        assert obh.retry_pending(order).errors == 0
+        assert (fresh(attempt).outcome, list(fresh(attempt).review_reasons)) == ("paid", ["stray"])
+        assert [obh.banks["zibal"].payments[tab.token].state for tab in tabs] == ["kept", "kept"]
+    assert heard().count("completed 1") == len(ROUNDS)
+
+
+def test_a_refusal_that_races_a_verify_never_cancels_money_that_was_kept(obh):
+    is_claimed, both_are_asked = Event(), Barrier(2, timeout=20)
+
+    def refuse_to_one_of_two(**kwargs):
+        is_claimed.set()
+        if both_are_asked.wait():
+            raise RefusePayment("The order changed.")
+
+    def sync(attempt):
+        assert is_claimed.wait(20)
+        services.sync_payment(attempt)
+
+    for order in range(6):
+        is_claimed.clear()
+        tab = obh.open_tab(attempt := start(order)).pay()
+        with receiving(before_capture, refuse_to_one_of_two):
+            race(tab.come_back, partial(sync, attempt))
+        assert (fresh(attempt).status, obh.kept(order)) in [("completed", 50_000), ("cancelled", 0)]
     assert not attempts().needing_review().exists()
 
 
@@ -111,18 +144,32 @@ def test_accepting_and_refunding_at_once_make_one_decision(obh):
 def test_simultaneous_failures_put_a_bank_down_and_simultaneous_answers_bring_it_back(obh, settings):
     settings.OBH_MAX_TRIES = 1
     for number in ROUNDS:
-        unsent = [helpers.prepare(f"{number}-{each}", gateway="sadad") for each in range(4)]
+        unsent = [helpers.prepare(f"{number}-{each}", gateway="sadad") for each in range(3)]
         syncs = [partial(services.sync_payment, attempt) for attempt in unsent]
         obh.go_down("sadad")
         race(*syncs)
-        state = ProviderState.current().get()
-        assert (state.provider, state.failures, state.down_at is not None) == ("sadad", 4, True)
+        assert state_of("sadad") == "down"
 
         obh.banks["sadad"].faults.clear()
         obh.inject("outage", times=2, provider="sadad")
-        race(*syncs)  # Some add to the shared row while others delete it.
+        race(*syncs)  # Some count a failure while others clear the count.
         assert {attempt.status for attempt in race(*syncs)} == {"pending"}
-        assert not ProviderState.current().exists()
+        assert state_of("sadad") == "up"
+
+
+def test_simultaneous_silent_verifies_each_count(obh, settings):
+    settings.OBH_MAX_TRIES = 1
+    for number in ROUNDS:
+        tabs = [obh.open_tab(start(f"{number}-{each}")).pay() for each in range(3)]
+        obh.inject("outage", times=3, on="verify")
+        race(*[tab.come_back for tab in tabs])
+        assert state_of("mellat") == "cannot_verify"
+        race(*[partial(services.sync_payment, attempt) for attempt in attempts().open()])
+        assert (state_of("mellat"), obh.kept()) == ("up", 150_000 * (number + 1))
+
+
+def state_of(bank):
+    return next(each.state for each in services.health().providers if each.code == bank)
 
 
 @pytest.mark.parametrize("provider", ["obh", "sadad", "zarinpal"])

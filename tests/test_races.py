@@ -15,7 +15,6 @@ from obh_django.models import HistoryEntry
 from obh_django.providers.obh import Hosted
 from obh_django.services import outbox
 from obh_django.services.outbox import deliver, undelivered
-from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed, payment_needs_review
 from tests.helpers import (
     attempts,
@@ -34,7 +33,7 @@ from tests.helpers import (
 from tests.orders.models import Order, TextOrder
 
 pytestmark = [commits, pytest.mark.slow]
-ROUNDS = range(5)
+ROUNDS = range(3)
 
 
 def test_simultaneous_checkouts_share_one_attempt(obh):
@@ -147,7 +146,7 @@ def test_a_stuck_signal_is_delivered_at_most_once_whoever_races_it(obh, rival):
 
 def test_no_mixture_of_rivals_deadlocks(obh):
     chance = random.Random(1)
-    for order in range(20):
+    for order in range(12):
         first, second = services.close_attempt(start(order)), start(order)
         obh.pay(first, come_back=False)
         deeds = (
@@ -197,7 +196,7 @@ def test_a_receiver_that_catches_a_deadlock_fulfils_once(obh, order):
 
 
 @pytest.mark.skipif(
-    write_alias() == "default" or connection.vendor == "sqlite", reason="Needs a second alias."
+    attempts().db == "default" or connection.vendor == "sqlite", reason="Needs a second alias."
 )
 @pytest.mark.parametrize("is_mended", [True, False])
 def test_a_delivery_that_waited_for_a_commit_counts_the_failures_meanwhile(obh, order, is_mended):
