@@ -121,7 +121,7 @@ class AsanPardakht(Bank):
             raise ValueError("The callback has no fields.")
         # Its id is never used: a verify would accept that of any payment of the shop's.
         paid = bool(fields.get("paygatetranid", "").strip())
-        words = "The customer has paid." if paid else "The customer cancelled, or the card was refused."
+        words = "" if paid else "The customer cancelled, or the card was refused."
         return Callback(paid=paid, cancelled=not paid, message=words)
 
     def inquire(self, purchase: Purchase) -> Inquiry:

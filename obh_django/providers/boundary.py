@@ -83,11 +83,12 @@ def read_callback(bank: Bank, purchase: Purchase, fields: Mapping[str, str]) -> 
     error: Exception
     try:
         callback = bank.read_callback(purchase, fields)
+        code, words = bank.redacted(callback.code), callback.message or _meaning_of(callback)
         return replace(
             callback,
             paid=bool(callback.paid),
-            code=bank.redacted(callback.code),
-            message=bank.redacted(callback.message, 300),
+            code=code,
+            message=_sentence(bank, code, words) if code else bank.redacted(words, 300),
             receipt=_whole(callback.receipt, MAX_RECEIPT_LENGTH, "receipt"),
             reference_number=field_text(callback.reference_number),
             card=helpers.masked_card(callback.card),
@@ -104,6 +105,12 @@ def read_callback(bank: Bank, purchase: Purchase, fields: Mapping[str, str]) -> 
     except Exception as problem:
         error = _fault(bank, problem, (purchase,))
     raise error
+
+
+def _meaning_of(callback: Callback) -> str:
+    if callback.paid:
+        return "The callback says that it is paid."
+    return "The customer cancelled." if callback.cancelled else "The payment was not made."
 
 
 def _translated(provider: Provider, problem: ProviderError) -> CheckoutError:

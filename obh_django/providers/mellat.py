@@ -43,6 +43,17 @@ _MEANINGS = {
     _REVERSED: "The payment was reversed.",
     "415": "The session is over.",
 }
+_CALLBACK_WORDS = {
+    **dict.fromkeys(("11", "15", "111"), "The card is not valid."),
+    "12": "The card's account has too little money.",
+    "13": "The card's password was wrong.",
+    "14": "The card's password was wrong too many times.",
+    **dict.fromkeys(("16", "19"), "The payment is over the card's limit."),
+    "18": "The card has expired.",
+    **dict.fromkeys(("112", "113"), "The card's own bank failed, or did not answer."),
+    "114": "The card's owner may not make this payment.",
+    "415": "The customer ran out of time.",
+}
 _REFUND_REFUSALS = {
     "12": "The shop's account holds too little.",
     "19": "It is more than is left of the payment.",
@@ -117,7 +128,8 @@ class Mellat(Bank):
         callback_field(fields, "SaleOrderId", f"0*{purchase.order_number}")
         code = result_code(callback_field(fields, "ResCode", r"-?[0-9]{1,5}"))
         if code != "0":
-            return Callback(paid=False, cancelled=code == _CANCELLED, code=code)
+            words = _CALLBACK_WORDS.get(code, "")
+            return Callback(paid=False, cancelled=code == _CANCELLED, code=code, message=words)
         return Callback(
             paid=True,
             code=code,

@@ -115,7 +115,6 @@ class Parsian(Bank):
         return Callback(
             paid=True,
             code=code,
-            message="The customer has paid.",
             reference_number=callback_field(fields, "RRN", r"0*[1-9][0-9]{0,18}"),
             data={"trace": text(fields.get("straceno"))[:12]},  # No confirmation states it.
         )

@@ -40,7 +40,7 @@ _TRY_AGAIN = {
     *("13091", "13096", "13097", "13319", "13329", "13339"),
 }
 _CALLBACK_STATUSES = {
-    "success": "The customer has paid.",
+    "success": "The callback says that it is paid.",
     "unknown": "It does not know whether the customer has paid.",
     "failed": "The payment failed.",
     "cancel": "The customer cancelled.",

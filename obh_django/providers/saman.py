@@ -106,14 +106,13 @@ class Saman(Bank):
                 callback_field(fields, name, re.escape(ours))
         status, receipt = result_code(fields.get("status")), fields.get("refnum", "")
         if not receipt.strip() or status not in ("", "2"):
-            words = _CALLBACK_WORDS.get(status, "The payment was not made.")
+            words = _CALLBACK_WORDS.get(status, "")
             return Callback(paid=False, cancelled=status == "1", code=status, message=words)
         if stated_number(fields.get("amount")) not in (None, purchase.amount):
             raise KeyError("Amount")
         return Callback(
             paid=True,
             code=status,
-            message="The callback says that it is paid.",
             receipt=receipt.replace(" ", "+"),  # In a query string, an unescaped plus sign reads as a space.
             reference_number=fields.get("rrn", ""),
             card=fields.get("securepan", ""),

@@ -91,7 +91,6 @@ class Sepehr(Bank):
         return Callback(
             paid=True,
             code=code,
-            message="The callback says that it is paid.",
             receipt=callback_field(fields, "digitalreceipt", ".+"),
             reference_number=fields.get("rrn", ""),
             card=fields.get("cardnumber", ""),

@@ -136,10 +136,8 @@ class Zibal(Bank):
         success = callback_field(fields, "success", "(?ai)[01]|true|false").lower()
         status, card = result_code(fields.get("status")), fields.get("cardnumber", "")
         if success in ("1", "true"):
-            return Callback(paid=True, code=status, message="The callback says that it is paid.", card=card)
-        if status == _CANCELLED:
-            return Callback(paid=False, cancelled=True, code=status, message="The customer cancelled.")
-        return Callback(paid=False, code=status, message="The payment was not made.", card=card)
+            return Callback(paid=True, code=status, card=card)
+        return Callback(paid=False, cancelled=status == _CANCELLED, code=status, card=card)
 
     def verify(self, purchase: Purchase) -> Paid | Returned | Declined:
         is_lazy = purchase.data["lazy"]
