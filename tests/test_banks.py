@@ -1,21 +1,47 @@
-"""What every bank must do for a shop: the same tests, through public names, for each."""
+"""Every built-in bank passes the contract. After it come the rules for claims, which are the same at all banks."""
 
 import pytest
 from django.db import transaction
+from django.test import TestCase
 
 from obh_django import services
 from obh_django.exceptions import InvalidPayment, OrderAlreadyPaid, OutcomeUnknown, ReconciliationError
 from obh_django.providers.registry import BANKS
 from obh_django.services.transactions import write_alias
+from obh_django.testing import BankContract
+from obh_django.testing.banks import built_in
 from obh_django.testing.tabs import browse
 from tests import helpers
 from tests.helpers import attempts, commits, fresh, heard, meanwhile
 from tests.orders.models import User
 
 MOBILE = "09123456789"
+QUICK = ("mellat", "saman")
 
 
-@pytest.fixture(params=BANKS)
+class BuiltInContract(BankContract):
+    def tearDown(self):
+        self.assert_no_crash()  # The contract forgives a crash on an odd answer, which counts as unclear.
+
+
+for stand_in in built_in():
+    for mode in ("", *stand_in.modes):
+        name = f"Test{stand_in.__name__}{mode.title()}"
+        case = type(name, (BuiltInContract, TestCase), {"bank": stand_in.code, "mode": mode})
+        globals()[name] = case if stand_in.code in QUICK else pytest.mark.slow(case)
+del case
+
+
+def test_every_built_in_provider_has_a_stand_in():
+    assert [stand_in.code for stand_in in built_in()] == list(BANKS)
+
+
+@pytest.fixture(
+    params=[
+        "zarinpal",
+        *(pytest.param(code, marks=pytest.mark.slow) for code in ("sadad", "mellat", "digipay")),
+    ]
+)
 def bank(request, obh, clock):
     obh.use_bank(request.param)
     return request.param
@@ -42,7 +68,7 @@ def test_an_ordinary_payment_makes_only_the_calls_that_its_bank_requires(obh, ba
     attempt = fresh(attempt)
     assert (attempt.outcome, attempt.gateway, attempt.provider) == ("paid", bank, bank)
     assert (attempt.received_amount, obh.kept("1"), heard()) == (50_000, 50_000, ["completed 1"])
-    assert kinds(obh) == ["open", "verify", *["settle"] * (bank == "mellat")]
+    assert kinds(obh) == list(obh.banks[bank].usual_calls)
     assert (attempt.reference[:4], bool(attempt.reference_number)) == ("PAY-", True)
     assert 0 < attempt.read_sessions().get().order_number < 2**53
     with pytest.raises(OrderAlreadyPaid):
@@ -162,26 +188,6 @@ def test_a_cancel_ends_the_attempt_only_from_the_newest_tab(obh, start):
     assert (fresh(attempt).outcome, heard(), "verify" in kinds(obh)) == ("unpaid", ["failed 1"], False)
 
 
-def test_without_a_callback_only_an_inquiry_finds_money(obh, bank, start, clock):
-    attempt = obh.pay(start(), come_back=False)
-    for minutes in (1, 30):
-        clock.advance(minutes=minutes)
-        services.retry_pending()
-    expected = ("completed", 50_000) if BANKS[bank].can_inquire else ("abandoned", 0)
-    assert (fresh(attempt).status, obh.kept()) == expected
-    assert ("verify" in kinds(obh), fresh(attempt).check_at) == (BANKS[bank].can_inquire, None)
-
-
-def forgery(obh, bank, tab):
-    """The callback that paying would bring, from a customer who has not paid."""
-    stand_in = obh.banks[bank]
-    payment = stand_in.payments[tab.token]
-    payment.state, payment.receipt = "paid", "9" * stand_in.receipt_length
-    forged = stand_in.callback(payment, lapsed=False)
-    payment.state, payment.receipt = "in_bank", ""
-    return forged.method, forged.url, forged.fields
-
-
 def test_already_verified_to_a_first_verify_goes_to_staff(obh):
     obh.use_bank("mellat")
     tab = obh.open_tab(helpers.start()).pay()
@@ -195,19 +201,18 @@ def test_already_verified_to_a_first_verify_goes_to_staff(obh):
 def test_a_forged_callback_pays_nothing_and_does_not_cost_the_real_payment(obh, bank, start, clock):
     attempt = start()
     tab = obh.open_tab(attempt)
-    assert situation(browse(*forgery(obh, bank, tab))) == "going_back"
+    assert situation(browse(**vars(obh.banks[bank].forge(tab.token)))) == "going_back"
     assert (fresh(attempt).status, fresh(attempt).claimed_at, heard()) == ("pending", None, [])
     clock.advance(seconds=3)
-    # Sadad's stand-in spoils a token that is verified too early, so that customer opens the pay page again.
-    (obh.open_tab(attempt) if bank == "sadad" else tab).pay().come_back()
+    (obh.open_tab(attempt) if obh.banks[bank].early_verify_spoils else tab).pay().come_back()
     assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
 
 
 def test_a_no_proves_nothing_after_a_verify_that_went_unanswered(obh, bank, start):
     attempt = start()
-    forged = forgery(obh, bank, obh.open_tab(attempt))
+    forged = obh.banks[bank].forge(obh.open_tab(attempt).token)
     obh.inject("lost_request", on="verify")
-    browse(*forged)
+    browse(**vars(forged))
     assert fresh(attempt).claimed_at
 
 

@@ -67,6 +67,11 @@ class Config(Mapping[str, Any]):
     def full_names(self) -> list[str]:
         return [self._prefix + name for name in self._settings]
 
+    def switch_names(self) -> list[str]:
+        return [
+            self._prefix + name for name, setting in self._settings.items() if setting.default is not None
+        ]
+
     def credential_names(self) -> list[str]:
         """The full names of those that are neither a switch nor a base."""
         names = [self._prefix + name for name, setting in self._settings.items() if setting.default is None]

@@ -15,6 +15,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from obh_django import accounts
+from obh_django.providers import registry
 from obh_django.testing import sandbox
 from obh_django.testing.server import Call, StandIn
 from obh_django.testing.tabs import Tab, browse, committing
@@ -42,6 +43,7 @@ class OBH:
             self.server = stack.enter_context(StandIn())
             self.server.ledger.return_urls = [sandbox.return_url()]
             self.server.ledger.clock = lambda: timezone.now().timestamp()
+            sandbox.add_stand_ins(self.server)
             plain, further = sandbox.plain_settings(self.server), sandbox.further_accounts(self.server)
             stack.enter_context(override_settings(**plain, OBH_ACCOUNTS=further))
             self._stack = stack.pop_all()
@@ -88,7 +90,7 @@ class OBH:
                         "gateway": session.bank,
                         "amount": str(payment.amount),
                         "description": session.attempt.description,
-                        "status": _AS_AT_OBH.get(payment.state, "pending"),
+                        "status": _AS_AT_OBH.get("kept" if payment.is_kept else payment.state, "pending"),
                     }
                 )
         return payments
@@ -102,9 +104,7 @@ class OBH:
         from obh_django.models import BankSession, PaymentAttempt
 
         hosted = [each for each in self.server.ledger.payments.values() if each["status"] == "completed"]
-        direct = [
-            each for bank in self.banks.values() for each in bank.payments.values() if each.state == "kept"
-        ]
+        direct = [each for bank in self.banks.values() for each in bank.payments.values() if each.is_kept]
         if order is not None:
             attempts = PaymentAttempt.current().for_order(order)
             ids = {attempt.external_order_id for attempt in attempts}
@@ -247,8 +247,13 @@ class OBH:
         return attempt
 
     def _require(self, banks: Iterable[str]) -> None:
-        if unknown := set(banks) - self.banks.keys():
-            raise ValueError(f"There is no bank {unknown.pop()!r}. Choose from {', '.join(self.banks)}.")
+        sandbox.add_stand_ins(self.server)  # The test may have changed OBH_PROVIDERS.
+        for code in set(banks) - self.banks.keys():
+            if code in registry.BANKS:
+                raise ValueError(
+                    f"The provider {code!r} needs a stand_in with that code, to be played in tests."
+                )
+            raise ValueError(f"There is no bank {code!r}. Choose from {', '.join(self.banks)}.")
 
     def _set(self, values: Mapping[str, object]) -> None:
         """In place, since another override would have to end in the right order among the test's own."""

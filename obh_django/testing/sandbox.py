@@ -3,27 +3,49 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from django.urls import reverse
+from django.utils.module_loading import import_string
 
-from obh_django import accounts
+from obh_django import accounts, conf
 from obh_django.accounts import Account
 from obh_django.providers import registry
 from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET
 from obh_django.testing.server import StandIn
 
-_KEPT = ("TIMEOUT", "DEADLINE", "MAX_TRIES", "CHECKOUT_WINDOW", "ORDER_PREFIX", "GATEWAYS", "REPORTS")
+_KEPT = (
+    "TIMEOUT",
+    "DEADLINE",
+    "MAX_TRIES",
+    "CHECKOUT_WINDOW",
+    "ORDER_PREFIX",
+    "GATEWAYS",
+    "REPORTS",
+    "SHOP_URL",
+)
 
 
 def return_url() -> str:
     return f"http://testserver{reverse('obh:return')}"
 
 
+def add_stand_ins(server: StandIn) -> None:
+    """Those that the providers in OBH_PROVIDERS name."""
+    for code, provider in registry.BANKS.items():
+        if provider.stand_in and code not in server.banks:
+            stand_in = import_string(provider.stand_in)
+            if stand_in.code == code:  # A subclass with a code of its own inherits its parent's stand-in.
+                server.add_bank(stand_in)
+
+
 def plain_settings(server: StandIn, banks: Sequence[str] = ()) -> dict[str, object]:
     """The default account, with these banks. With none it is hosted."""
     settings: dict[str, object] = {}
+    for code, provider in registry.BANKS.items():
+        config = provider(Account()).config
+        settings |= dict.fromkeys(config.credential_names(), "")
+        settings |= {name: f"{server.url}/{code}" for name in config.full_names() if name.endswith("_URL")}
     for code, bank in server.banks.items():
-        theirs = bank.settings()
         settings |= {
-            name: value if code in banks or name.endswith("_URL") else "" for name, value in theirs.items()
+            name: value for name, value in bank.settings().items() if code in banks or name.endswith("_URL")
         }
     settings |= {
         "BASE_URL": server.url,
@@ -59,6 +81,14 @@ def _twin(server: StandIn, name: str, own: object) -> object:
     if not isinstance(own, Mapping):
         return own
     real = Account(name, own)
-    banks = [bank.code for bank in registry.banks_of(real)]
-    kept = {setting: value for setting, value in own.items() if setting in _KEPT}
-    return kept | account_settings(server, name, banks, has_key=real.has_service_key())
+    theirs = registry.banks_of(real)
+    banks = [bank.code for bank in theirs if bank.code in server.banks]
+    unplayed = {bank.code for bank in theirs} - set(banks)
+    switches = [setting for bank in theirs for setting in bank.config.switch_names()]
+    kept = {setting: value for setting, value in own.items() if setting in (*_KEPT, *switches)}
+    if unplayed:
+        kept["GATEWAYS"] = [
+            code for code in conf.split(real.text("GATEWAYS").lower()) if code not in unplayed
+        ]
+    has_key = real.has_service_key() or bool(unplayed and not banks)
+    return kept | account_settings(server, name, banks, has_key=has_key)

@@ -36,10 +36,7 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.latency = 0.0
-        self.banks = {
-            bank.code: bank(f"{self.url}/{bank.code}", clock=lambda: self.ledger.clock())
-            for bank in (*built_in(), *further_banks)
-        }
+        self.banks: dict[str, StandInBank] = {}
         self.ledger: Ledger = Ledger(bank_url=f"{self.url}/bank", banks=self.banks)
         #: The codes of the gateways that OBH offers.
         self.gateways = list(rules.GATEWAYS)
@@ -47,10 +44,16 @@ class StandIn(ThreadingHTTPServer):
         self.has_finance = True
         #: `faults` strike OBH and every bank alike. Each of them also has its own.
         self.faults = Faults()
-        self.own_faults = {"obh": Faults()} | {name: bank.faults for name, bank in self.banks.items()}
+        self.own_faults = {"obh": Faults()}
         self.calls: list[Call] = []
         #: Called after each request that may have changed the ledger.
         self.after_post: Callable[[], object] = lambda: None
+        for bank in (*built_in(), *further_banks):
+            self.add_bank(bank)
+
+    def add_bank(self, stand_in: type[StandInBank]) -> None:
+        bank = stand_in(f"{self.url}/{stand_in.code}", clock=lambda: self.ledger.clock())
+        self.banks[bank.code], self.own_faults[bank.code] = bank, bank.faults
 
     @property
     def reports(self) -> dict[str, dict[str, Any]]:

@@ -1,7 +1,5 @@
 """Stand-ins for the banks. They share no code with the app's providers, so that they cannot share a mistake."""
 
-from importlib.util import find_spec
-
 from django.utils.module_loading import import_string
 
 from obh_django.testing.banks.base import Bank, StandInBank
@@ -16,8 +14,4 @@ _BUILT_IN = (
 
 def built_in() -> list[type[StandInBank]]:
     """Imported late, since they use the public names of `obh_django.testing`, as anyone's stand-in does."""
-    return [
-        import_string(f"{__name__}.{name.lower()}.{name}")
-        for name in _BUILT_IN
-        if find_spec(f"{__name__}.{name.lower()}")
-    ]
+    return [import_string(f"{__name__}.{name.lower()}.{name}") for name in _BUILT_IN]

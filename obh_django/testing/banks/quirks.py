@@ -40,6 +40,8 @@ class Quirks:
     names_bad_credentials = True
 
     refunds: Literal["none", "whole", "partial"] = "none"
+    #: Whether a payment can have only one refund, even if that is a part.
+    refunds_once = False
     #: Seconds after the payment beyond which no refund is possible. None if there is no limit.
     refund_within: int | None = None
 

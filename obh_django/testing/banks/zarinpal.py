@@ -56,6 +56,7 @@ class Zarinpal(StandInBank):
     verify_within = 15 * MINUTE
     can_be_asked = True
     refunds = "partial"
+    refunds_once = True
     refund_within: int = 60 * 24 * 60 * MINUTE
     splits = True
     not_secret = ("ZARINPAL_TERMINAL_ID",)

@@ -13,7 +13,9 @@ from django.test import TestCase, override_settings
 from django.utils import timezone
 
 from obh_django import services, signals
+from obh_django.accounts import Account
 from obh_django.models import PaymentAttempt
+from obh_django.providers import registry
 from obh_django.testing.banks import StandInBank
 from obh_django.testing.banks.payment import Payment
 from obh_django.testing.kit import OBH
@@ -64,6 +66,8 @@ class ContractCase(_Case):
         self._order_ids = count(1)
         self._listen()
         self.enterContext(override_settings(**_SETTINGS))
+        switches = registry.installed(self.bank)(Account()).config.switch_names()
+        self.enterContext(self.with_settings(**dict.fromkeys(switches)))
         self.obh = self.enterContext(OBH())
         self.obh.use_bank(self.bank)
         self.stand_in = self.obh.banks[self.bank]

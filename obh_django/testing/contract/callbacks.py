@@ -39,7 +39,9 @@ class CallbackTests(ContractCase):
         (attempt, tab), (_other, others_tab) = self.at_the_bank(), self.at_the_bank()
         cancel = self.stand_in.finish(others_tab.token, paid=False)
         forged = self.stand_in.forge(others_tab.token)
-        for theirs in (forged, cancel) if self.stand_in.callback_names_payment else (forged,):
+        any_cancel = self.stand_in.finish(self.at_the_bank()[1].token, paid=False)
+        # At some gateways all cancels look alike.
+        for theirs in (forged,) if cancel.fields == any_cancel.fields else (forged, cancel):
             ours = theirs.url.replace(self.books(others_tab).callback_url, self.books(tab).callback_url)
             self._send(tab, replace(theirs, url=ours))
         self.assert_still_open(attempt)

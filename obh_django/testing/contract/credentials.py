@@ -23,10 +23,16 @@ class CredentialTests(ContractCase):
         accounts = ["default", "branch"]
         self.assertEqual([self.books(self.paid(account=name)[1]).merchant for name in accounts], accounts)
 
-    def test_wrong_credentials_are_named_and_reject_no_payment(self) -> None:
-        attempt = self.prepare()
-        with self._as_a_stranger(), self.assertRaises(ServiceRefused):
-            services.sync_payment(attempt)
+    def test_wrong_credentials_reject_no_payment_and_are_sent_once_a_minute(self) -> None:
+        attempts, sent = [self.prepare() for _ in range(3)], []
+        with self._as_a_stranger():
+            for seconds in (0, 30, 31):
+                self.run_worker(after=seconds)
+                for attempt in attempts:
+                    with self.assertRaises(ServiceRefused):
+                        services.sync_payment(attempt)
+                sent.append(len(self.obh.calls))
+        self.assertEqual(sent, [1, 1, 2], "Gateways lock an account that keeps sending wrong credentials.")
         self.assert_still_open(attempt)
 
     def test_a_payment_survives_wrong_credentials_at_its_verify(self) -> None:

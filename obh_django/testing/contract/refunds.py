@@ -27,24 +27,26 @@ class RefundTests(ContractCase):
         services.refund_payment(attempt, amount=part)
         self._assert_refunded(attempt, tab, part)
 
-    def test_the_rest_is_refunded_after_a_part_unless_that_is_refused(self) -> None:
+    def test_the_rest_is_refunded_after_a_part_if_the_bank_allows_two_refunds(self) -> None:
         if self.stand_in.refunds != "partial":
             self.skipTest("The bank refunds no parts.")
         attempt, tab = self.paid()
-        refunded = part = self.amount // 5
+        part = self.amount // 5
         services.refund_payment(attempt, amount=part)
         self.run_worker(after=61)
-        with suppress(ReconciliationError):  # Some banks allow a payment one refund.
+        with suppress(ReconciliationError):
             services.refund_payment(attempt)
-            refunded = self.amount
-        self._assert_refunded(attempt, tab, refunded)
+        self._assert_refunded(attempt, tab, part if self.stand_in.refunds_once else self.amount)
 
-    def test_a_refund_that_is_too_late_is_refused(self) -> None:
+    def test_a_refund_that_is_too_late_is_not_booked(self) -> None:
         if self.stand_in.refund_within is None:
             self.skipTest("The bank has no time limit for refunds.")
         attempt, tab = self.paid()
         self.advance(self.stand_in.refund_within + 1)
-        self._assert_no_refund(attempt, tab)
+        with suppress(ReconciliationError):
+            services.refund_payment(attempt)
+        self.come_to_rest()
+        self.assertEqual((self.fresh(attempt).refunded_amount, self.kept(tab)), (0, self.amount))
 
     def test_an_unclear_refund_is_never_sent_again_and_never_booked_wrongly(self) -> None:
         if self.stand_in.refunds == "none":
