@@ -40,8 +40,8 @@ class CallbackTests(ContractCase):
         cancel = self.stand_in.finish(others_tab.token, paid=False)
         forged = self.stand_in.forge(others_tab.token)
         any_cancel = self.stand_in.finish(self.at_the_bank()[1].token, paid=False)
-        # At some gateways all cancels look alike.
-        for theirs in (forged,) if cancel.fields == any_cancel.fields else (forged, cancel):
+        cancel_names_payment = self.stand_in.callback_names_payment and cancel.fields != any_cancel.fields
+        for theirs in (forged, cancel) if cancel_names_payment else (forged,):
             ours = theirs.url.replace(self.books(others_tab).callback_url, self.books(tab).callback_url)
             self._send(tab, replace(theirs, url=ours))
         self.assert_still_open(attempt)
