@@ -70,7 +70,7 @@ def test_a_refund_whose_login_is_lost_can_be_sent_again_under_its_key(obh, books
     with pytest.raises(ReconciliationError):
         services.refund_payment(attempt, amount=20_000, key="return-1")
     attempt = services.refund_payment(attempt, amount=20_000, key="return-1")
-    assert (attempt.refunded_amount, attempt.review_reasons, obh.kept()) == (20_000, [], 30_000)
+    assert (attempt.refunded_amount, attempt.review_reasons, obh.kept()) == (20_000, {}, 30_000)
 
 
 def test_a_login_is_shared_until_shortly_before_it_expires(shop, clock):

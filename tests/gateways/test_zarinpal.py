@@ -149,7 +149,7 @@ def test_a_refund_whose_search_is_lost_can_be_sent_again_under_its_key(obh, book
     with pytest.raises(ReconciliationError):
         services.refund_payment(attempt, amount=20_000, key="return-1")
     attempt = services.refund_payment(attempt, amount=20_000, key="return-1")
-    assert (attempt.refunded_amount, attempt.review_reasons, obh.kept()) == (20_000, [], 30_000)
+    assert (attempt.refunded_amount, attempt.review_reasons, obh.kept()) == (20_000, {}, 30_000)
 
 
 def test_a_refund_made_in_the_panel_is_not_taken_for_ours(shop):

@@ -1,0 +1,215 @@
+"""The guide's gateway passes the contract and takes a payment, and wrong providers fail the contract."""
+
+import ast
+import re
+import sys
+import unittest
+from dataclasses import replace
+from importlib import import_module
+
+import pytest
+import requests
+from django.test import TestCase, override_settings
+from urllib3 import Retry
+
+from obh_django import providers, testing
+from obh_django.providers import Callback, Declined, Expired, Inquiry, Paid, Refunded, Returned, Setting
+from obh_django.testing import OBH, BankContract
+from tests.helpers import ROOT, free_port, start
+from tests.test_docs import ENV, run, serving
+
+GUIDE = (ROOT / "docs/adding-a-gateway.md").read_text()
+
+
+def write_the_guides_files(folder):
+    for name, code in re.findall(r"```\w+\n# (\S+\.(?:py|toml))\n(.*?)```", GUIDE, re.S):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(code)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def acme(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guide")
+    write_the_guides_files(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        with override_settings(OBH_PROVIDERS=["acme.Acme"]):
+            yield import_module("acme").Acme
+
+
+@pytest.mark.slow
+class AcmeTests(BankContract, TestCase):
+    bank = "acme"
+
+
+def test_a_shops_tests_can_use_it(obh):
+    obh.use_bank("acme")
+    assert (obh.pay(start()).gateway, obh.kept("1")) == ("acme", 50_000)
+
+
+@pytest.mark.django_db(databases="__all__")
+@pytest.mark.parametrize("stand_in", ["acme.stand_in.AcmeStandIn", ""])
+def test_the_kit_hides_its_real_credentials_with_or_without_a_stand_in(acme, stand_in, settings, monkeypatch):
+    monkeypatch.setattr(acme, "stand_in", stand_in)
+    monkeypatch.setenv("OBH_ACME_KEY", "real-key")
+    settings.OBH_ACME_URL = "http://127.0.0.1:1"
+    settings.OBH_ACCOUNTS = {"branch": {"ACME_KEY": "real-key", "ACME_URL": "http://127.0.0.1:1"}}
+    with OBH() as obh:
+        assert obh.pay(start("1")).provider == "obh"
+        assert obh.pay(start("2", account="branch")).provider == ("acme" if stand_in else "obh")
+        assert not any(b"real-key" in call.body for call in obh.calls)
+        if not stand_in:
+            with pytest.raises(ValueError, match="stand_in"):
+                obh.use_bank("acme")
+
+
+def changing(method, change):
+    """A flaw: what `method` returns passes through `change`."""
+    return lambda right: {method: lambda self, *args: change(getattr(right, method)(self, *args))}
+
+
+def swapping(kind, other):
+    return changing("verify", lambda result: other if isinstance(result, kind) else result)
+
+
+def paid_with(**fields):
+    return changing(
+        "verify", lambda result: replace(result, **fields) if isinstance(result, Paid) else result
+    )
+
+
+def answering(error, result):
+    def flaw(right):
+        def verify(self, purchase):
+            try:
+                return right.verify(self, purchase)
+            except error:
+                return result
+
+        return {"verify": verify}
+
+    return flaw
+
+
+def having(**attributes):
+    return lambda right: attributes
+
+
+FLAWS = {
+    "believes the callback": (swapping(Declined, Paid(receipt="1")), "a_forged_callback"),
+    "ends a payment on a forgery": (swapping(Declined, Returned()), "a_forged_callback"),
+    "drops the amount": (paid_with(amount=None), "the_receipt_of_a_cheaper"),
+    "drops the reference": (paid_with(reference_number="-"), "the_receipt_is_the_banks"),
+    "invents a fee": (paid_with(fee=5), "the_receipt_is_the_banks"),
+    "calls too late returned": (swapping(Expired, Returned()), "money_that_a_lost_verify"),
+    "calls too late paid": (swapping(Expired, Paid(receipt="1")), "a_customer_who_comes_back"),
+    "takes silence for a no": (answering(providers.NoAnswer, Declined()), "an_unreadable_answer_after"),
+    "takes a wrong key for a no": (answering(providers.ShopRefused, Declined()), "a_payment_survives"),
+    "names the wrong page": (changing("open", lambda o: replace(o, url=f"{o.url}/x")), "a_browser_finds"),
+    "ignores a cancel": (changing("read_callback", lambda _: Callback(paid=True)), "a_cancel_ends"),
+    "says that money is kept": (having(verify_within=None), "an_order_paid_in_two_tabs"),
+    "shows its key": (having(settings={"KEY": Setting()}), "secrets_stay_out"),
+    "drops the national id": (having(checks_national_id=True), "a_national_id_is"),
+    "drops the shares": (having(max_shares=9), "shares_are_paid"),
+    "pretends to refund": (having(refund=lambda self, refund: Refunded()), "a_whole_refund"),
+    "pretends to ask": (having(inquire=lambda self, purchase: Inquiry.RETURNED), "a_slow_customer"),
+}
+
+
+def failures_of(test_prefix):
+    case = type("Case", (BankContract, unittest.TestCase), {"bank": "acme"})
+    [name] = [name for name in dir(case) if name.startswith(f"test_{test_prefix}")]
+    result = case(name).run()
+    assert (result.errors, result.skipped) == ([], [])
+    return result.failures
+
+
+@pytest.mark.slow
+@pytest.mark.django_db(databases="__all__")
+@pytest.mark.parametrize("flaw", FLAWS)
+def test_the_contract_fails_a_provider_that(flaw, acme, monkeypatch, settings):
+    attributes, test_prefix = FLAWS[flaw]
+    name = flaw.replace(" ", "_")
+    monkeypatch.setattr(f"acme.{name}", type(name, (acme,), attributes(acme)), raising=False)
+    settings.OBH_PROVIDERS = [f"acme.{name}"]
+    assert failures_of(test_prefix)
+
+
+def test_built_in_providers_use_only_public_names():
+    public = {
+        "obh_django.providers": {*providers.__all__, "helpers", "soap"},
+        "obh_django.providers.helpers": documented_in("The module `helpers`"),
+        "obh_django.providers.soap": documented_in("The module `soap`"),
+    }
+    hidden = {name for name in {*dir(providers.Bank), "account", "_channel"} if not is_documented(name)}
+    private = []
+    for stand_in in testing.banks.built_in():
+        for node in ast.walk(ast.parse((ROOT / f"obh_django/providers/{stand_in.code}.py").read_text())):
+            match node:
+                case ast.ImportFrom(module=module) if node.level or module.startswith("obh_django"):
+                    names = {alias.name for alias in node.names} - public.get(module, set())
+                case ast.Import():
+                    names = {alias.name for alias in node.names if alias.name.startswith("obh_django")}
+                case ast.Attribute(value=ast.Name(id="self")):
+                    names = {node.attr} & hidden
+                case _:
+                    names = set()
+            private += [f"{stand_in.code}: {name}" for name in names]
+    assert private == []
+
+
+def documented_in(row):
+    return set(re.findall(r"`(\w+)\(", re.search(f"{row}.*", GUIDE)[0]))
+
+
+def is_documented(name):
+    return re.search(rf"`(self\.)?{name}\b", GUIDE)
+
+
+def test_the_guide_names_all_that_is_exported():
+    names = {*providers.__all__, *testing.__all__} - {"OBH", "OBHTestMixin"}
+    assert [name for name in names if not re.search(rf"\b{name}\b", GUIDE)] == []
+
+
+@pytest.mark.install
+def test_installed_in_a_package_of_its_own_it_passes_the_contract_and_takes_a_payment(tmp_path):
+    package, python = tmp_path / "package", tmp_path / "venv/bin/python"
+    write_the_guides_files(package)
+    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    run(python, "-m", "pip", "install", ROOT, package, cwd=tmp_path)
+    (package / "acme").rename(tmp_path / "source")  # From here on, only the installed copy can be imported.
+    assert not re.search("cryptography|pytest", run(python, "-m", "pip", "list", cwd=tmp_path))
+
+    contract, stand_in = re.findall(r"^python (.*)", GUIDE, re.M)
+    tests = [name for name in dir(BankContract) if name.startswith("test_")]
+    assert f"Ran {len(tests)} tests" in run(python, *contract.split(), cwd=package)
+
+    shop_port, bank_port = free_port(), free_port()
+    shop, bank = f"http://127.0.0.1:{shop_port}/obh/", f"http://127.0.0.1:{bank_port}"
+    env = ENV | {"DJANGO_SETTINGS_MODULE": "settings", "OBH_SIMULATOR": "true"}
+    env |= {
+        "OBH_RETURN_URL": f"{shop}return/",
+        "OBH_ACME_URL": f"{bank}/acme",
+        "OBH_ACME_KEY": "key-of-default",
+    }
+
+    def shell(code):
+        code = f"from obh_django import models, services; print({code})"
+        return run(python, "-m", "django", "shell", "-v0", "-c", code, cwd=package, env=env).strip()
+
+    run(python, "-m", "django", "migrate", cwd=package, env=env)
+    with (
+        serving(python, f"{stand_in} --port {bank_port} --shop {shop}", package, ENV),
+        serving(python, f"-m django runserver {shop_port} --noreload", package, env),
+        requests.Session() as browser,
+    ):
+        browser.trust_env, browser.headers["Referer"] = False, shop
+        browser.mount(
+            "http://", requests.adapters.HTTPAdapter(max_retries=Retry(60, backoff_factor=0.1, backoff_max=1))
+        )
+        browser.get(bank)
+        page = browser.get(shell("services.start_payment(7, amount=250_000, description='Tea').checkout_url"))
+        browser.post(page.url, {"action": "pay"})
+        [payment] = browser.get(f"{bank}/control/ledger").json()["banks"]["acme"].values()
+    assert (payment["state"], payment["amount"]) == ("kept", 250_000)
+    assert shell("models.PaymentAttempt.objects.get().outcome") == "paid"
