@@ -19,7 +19,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from obh_django import dates, services
-from obh_django.books.comparing import cells, files, layout
+from obh_django.books.comparing import cells, files
 from obh_django.models import BankSession, Refund
 from obh_django.testing.banks import built_in
 from tests.helpers import attempts, commits, start
@@ -172,6 +172,7 @@ def test_a_file_as_accountants_save_it_gives_the_result_of_a_clean_one(obh, rows
         *body,
         [""] * 6,
         total,
+        ["", "۵", "Total", "3980015", "", ""],
         ["", "", "", "5"],
     ]
     grouped = changed(body, AMOUNT, lambda cell: f"{int(cell):,}")
@@ -192,7 +193,7 @@ def test_a_file_as_accountants_save_it_gives_the_result_of_a_clean_one(obh, rows
     }
     for name, (content, line) in variants.items():
         assert compare(content) == (3, [("only_at_bank", None, line)]), name
-    assert "Rows not compared: 1 failed, 0 refunds, and 7 titles" in run(titled)[1]
+    assert "Rows not compared: 1 failed, 0 refunds, and 8 titles" in run(titled)[1]
     assert (
         "Column F has the amounts, in tomans.\nOnly the sheet “Payments”"
         in run(variants["a cover sheet"][0])[1]
@@ -224,6 +225,8 @@ def test_tokens_or_verified_references_serve_where_order_numbers_are_missing_or_
         ]
 
     assert compare(report("token")) == compare(as_workbook(report("reference_number"))) == (3, [])
+    BankSession.current().filter(pk=session("b").pk).update(reference_number="00000000001234567891")
+    assert compare(report("reference_number")) == (3, [])
     for order in "abc":
         BankSession.current().filter(pk=session(order).pk).update(trace_number=f"1000{ord(order):02}"[-6:])
     assert run([row[1:] for row in report("trace_number")])[0] == 2
@@ -297,10 +300,19 @@ def test_the_period_and_the_account_limit_only_what_the_report_should_list(
     assert compare(rows, "--month", "1405/09") == (3, [])
 
 
-def test_the_columns_of_a_long_file_are_found_though_it_starts_with_strangers(rows, compare, monkeypatch):
-    monkeypatch.setattr(layout, "SAMPLE_SIZE", 4)
-    matched, differences = compare([*[STRANGER] * 8, *rows])
-    assert (matched, [line for *_rest, line in differences]) == (3, list(range(1, 9)))
+def test_the_columns_of_a_long_file_are_found_however_few_of_its_rows_are_ours(rows, compare):
+    failed = [*STRANGER[:STATUS], "ناموفق"]
+    assert compare([*[failed] * 4001, rows[0], *[failed] * 50]) == (1, [])
+    every_other_line = [[], [session("a").token, rows[0][AMOUNT]], *[[]] * 2000]
+    assert compare(every_other_line) == (1, [])
+
+
+def test_extra_money_that_staff_returned_through_the_panel_is_no_difference(obh, rows, compare):
+    obh.fail(start("extra"))
+    BankSession.current().filter(pk=session("extra").pk).update(state="stray", received_amount=50_000)
+    assert compare([*rows, row_of("extra")]) == (4, [])
+    assert compare([*rows, row_of("extra", "استرداد شده")]) == (3, [])
+    assert compare(rows) == (3, [("only_here", "extra", None)])
 
 
 def zipped(name, content):

@@ -35,8 +35,10 @@ _FAILURE_WORDS = {as_typed(words) for words in _FAILURES.split("،")}
 
 
 def identifier(cell: str) -> str:
-    """The cell as we would have stored it, but for leading zeros. Empty unless it can name a payment."""
+    """The cell as we would have stored it. Empty unless it can name a payment."""
     text = _bare(cell)
+    if text.isascii() and text.isdigit():  # With its leading zeros.
+        return text if text.strip("0") and len(text) <= 191 else ""
     if number := _NUMBER.fullmatch(text):
         _sign, digits, exponent = (value := _value(number)).as_tuple()
         if exponent == 0 or (not number["exponent"] and value == int(value)):

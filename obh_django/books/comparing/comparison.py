@@ -14,7 +14,7 @@ from obh_django.books.comparing import cells, files, layout
 from obh_django.books.comparing.differences import Cause, Difference, Line
 from obh_django.books.comparing.files import Row
 from obh_django.books.comparing.layout import Layout
-from obh_django.books.comparing.sessions import BATCH_SIZE, Held, Sessions
+from obh_django.books.comparing.sessions import BATCH_SIZE, SHORTEST, Held, Sessions
 from obh_django.books.periods import Period, day_of
 from obh_django.books.statement import no_such_bank, of_account
 from obh_django.models import PaymentAttempt, SessionState
@@ -136,7 +136,8 @@ class _Walk:
     def _is_payment(self, row: list[str], name: str, line: Line) -> bool:
         """For a row that names none of our sessions, and so may be a title, a heading or a total."""
         if name and line.rials is not None:
-            return not cells.is_total(row[0])
+            # A short number may be the count of a total. Beside a long one, "Total" may be a product's name.
+            return not any(map(cells.is_total, row if len(name) < SHORTEST else row[:1]))
         if (not name and line.rials is None) or any(map(cells.is_total, row)):
             return False
         width = layout.width(row)
@@ -167,8 +168,10 @@ class _Walk:
         # A live report is not expected to list test payments.
         sessions = Sessions(self.sessions.bank, expected.filter(environment__in=self.environments))
         for held in sorted(sessions.with_money(period, but_for=self.listed), key=lambda held: held.moment):
-            if held.must_be_listed:
-                line = self.denied.get(held.pk)
+            line = self.denied.get(held.pk)
+            # Staff return extra money through the panel, and we hold no refund for it.
+            was_returned = line and held.state == SessionState.STRAY
+            if held.must_be_listed and not was_returned:
                 yield Difference(Cause.FAILED_AT_BANK if line else Cause.MISSING, line, held)
 
 

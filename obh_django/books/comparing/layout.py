@@ -10,13 +10,14 @@ from string import ascii_uppercase
 from django.utils.translation import gettext as _
 
 from obh_django.books.comparing import cells
-from obh_django.books.comparing.files import BadReport, Row, Table
+from obh_django.books.comparing.files import BadReport, Table
 from obh_django.books.comparing.sessions import ORDER_NUMBER, REFERENCE, TOKEN, Held, Key, Sessions
 from obh_django.text import one_line
 
 #: The columns are chosen on about this many rows, spread over the whole file.
 SAMPLE_SIZE = 2000
 MOST_COLUMNS = 200
+ORDER_NUMBER_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,12 @@ def find(tables: Iterable[Table], sessions: Sessions) -> Layout:
 
 def _of_table(table: Table, sessions: Sessions) -> Layout:
     step = table.length // SAMPLE_SIZE + 1
-    sample = [(line, row[:MOST_COLUMNS]) for line, row in islice(table.rows(), 0, None, step)]
-    key, identifier, matches = _identify(sample, sessions)
+    filled = (row[:MOST_COLUMNS] for _line, row in table.rows() if any(row))
+    sample = list(islice(filled, 0, None, step))
+    found = _identify(sample, sessions) or (step > 1 and _identify(_first_of_ours(table, sessions), sessions))
+    if not found:
+        raise _no_identifier(sample)
+    key, identifier, matches = found
     amount, unit = _find_amount(matches, identifier)
     headings = _headings(table, Column(identifier), Column(amount))
     return Layout(
@@ -82,24 +87,36 @@ def width(row: list[str]) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
-def _identify(sample: list[Row], sessions: Sessions) -> tuple[Key, int, list[tuple[list[str], Held]]]:
-    names = [[cells.identifier(cell) for cell in row] for _line, row in sample]
+def _first_of_ours(table: Table, sessions: Sessions) -> list[list[str]]:
+    """For a long report in which the sample missed the few payments that are ours. Only order numbers are tried."""
+    rows = (row[:MOST_COLUMNS] for _line, row in table.rows())
+    while batch := list(islice(rows, SAMPLE_SIZE)):
+        long_cells = (cell for row in batch for cell in row if len(cell) >= ORDER_NUMBER_DIGITS)
+        if sessions.find(ORDER_NUMBER, map(cells.identifier, long_cells)):
+            return batch
+    return []
+
+
+def _identify(
+    sample: list[list[str]], sessions: Sessions
+) -> tuple[Key, int, list[tuple[list[str], Held]]] | None:
+    names = [[cells.identifier(cell) for cell in row] for row in sample]
     for keys in ([ORDER_NUMBER], [TOKEN, REFERENCE]):
         matches: dict[tuple[Key, int], list[tuple[list[str], Held]]] = {}
         for key in keys:
             found = sessions.find(key, (name for row in names for name in row))
-            for (_line, row), named in zip(sample, names, strict=True):
+            for row, named in zip(sample, names, strict=True):
                 for index, name in enumerate(named):
                     if (held := found.get(name)) and (held.has_money or not key.comes_from_callback):
                         matches.setdefault((key, index), []).append((row, held))
         if matches:
             best = max(matches, key=lambda choice: len(matches[choice]))
             return *best, matches[best]
-    raise _no_identifier(sample)
+    return None
 
 
-def _no_identifier(sample: list[Row]) -> BadReport:
-    if any(cells.is_rounded(cell) for _line, row in sample for cell in row):
+def _no_identifier(sample: list[list[str]]) -> BadReport:
+    if any(cells.is_rounded(cell) for row in sample for cell in row):
         return BadReport(
             _(
                 "A spreadsheet has rounded this file's long numbers, as in 2.28994E+11, so they name no payment. "

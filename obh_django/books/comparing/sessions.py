@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 BATCH_SIZE = 2000
 #: A trace number has six digits and is used again, so nothing as short may name a payment.
-_SHORTEST = 7
+SHORTEST = 7
 #: The length of a card network's reference number, whose leading zeros a spreadsheet drops.
 _PADDED = 12
 _WITH_MONEY = (SessionState.TAKEN, SessionState.STRAY)
@@ -105,8 +105,11 @@ class Sessions:
 
     def find(self, key: Key, identifiers: Iterable[str]) -> dict[str, Held]:
         """Where several sessions have one identifier, the one with the money is found."""
-        wanted, found = set(identifiers), dict[str, Held]()
+        names, found = set(identifiers), dict[str, Held]()
         for column in key.columns:
+            wanted = {
+                name for name in names if not ((held := found.get(_without_zeros(name))) and held.has_money)
+            }
             for batch in _batches(_spellings(column, wanted)):
                 # The bank is tested here, since SQLite's planner is safest with one condition.
                 rows = self._visible(BankSession.current()).filter((f"{column}__in", batch))
@@ -114,20 +117,17 @@ class Sessions:
                     name, held = _without_zeros(str(value)), Held(*values)
                     if bank == self.bank and (held.has_money or name not in found):
                         found[name] = held
-            wanted -= {name for name, held in found.items() if held.has_money}
-        return found
+        return {name: held for name in names if (held := found.get(_without_zeros(name)))}
 
     def refund_numbers(self, identifiers: Iterable[str]) -> set[str]:
         """Those that name a refund of ours, which a panel may list as a row of its own."""
         refunds = self._visible(Refund.current()).filter(attempt__provider=self.bank)
-        found: set[str] = set()
-        for batch in _batches(_spellings("order_number", wanted := set(identifiers))):
-            found |= set(
-                map(str, refunds.filter(order_number__in=batch).values_list("order_number", flat=True))
-            )
-        for batch in _batches(_spellings("reference", wanted)):
-            found |= set(refunds.filter(reference__in=batch).values_list("reference", flat=True))
-        return set(map(_without_zeros, found))
+        names, found = set(identifiers), set[str]()
+        for column in ("order_number", "reference"):
+            for batch in _batches(_spellings(column, names)):
+                values = refunds.filter((f"{column}__in", batch)).values_list(column, flat=True)
+                found |= {_without_zeros(str(value)) for value in values}
+        return {name for name in names if _without_zeros(name) in found}
 
     def with_money(self, period: Period, but_for: Iterable[int]) -> Iterator[Held]:
         own = self._visible(BankSession.current()).filter(bank=self.bank)
@@ -142,11 +142,12 @@ class Sessions:
 
 
 def _spellings(column: str, identifiers: set[str]) -> list[Any]:
-    long_enough = [each for each in identifiers if len(each) >= _SHORTEST]
-    numbers = [each for each in long_enough if each.isdigit()]
+    long_enough = {each for each in identifiers if len(each) >= SHORTEST}
+    numbers = {each.lstrip("0") for each in long_enough if each.isdigit()}
     if column == "order_number":
-        return [int(each) for each in numbers if len(each) <= 18]
-    return long_enough + [each.zfill(_PADDED) for each in numbers if len(each) < _PADDED]
+        return [int(each) for each in numbers if SHORTEST <= len(each) <= 18]
+    unpadded = {each for each in numbers if len(each) >= SHORTEST}
+    return list(long_enough | unpadded | {each.zfill(_PADDED) for each in numbers})
 
 
 def _without_zeros(value: str) -> str:
