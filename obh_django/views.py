@@ -134,17 +134,18 @@ def _ask_to_repeat(
     request: HttpRequest, session: BankSession | None, public_id: UUID, error: Exception
 ) -> HttpResponse:
     """Only the customer's browser now holds the callback, so the log gets what staff would need of it."""
-    fields, receipt = {}, ""
+    fields, heard = {}, "unread"
     with suppress(BadCallback, ProviderFault, ImproperlyConfigured, DatabaseError):
         fields = _fields(request) if _is_small(request) else {}
         if session:
             bank = registry.installed(session.bank)(session.attempt.merchant)
-            receipt = boundary.read_callback(bank, session.purchase(), fields).receipt
+            read = boundary.read_callback(bank, session.purchase(), fields)
+            heard = f"paid, receipt {read.receipt or 'none'}" if read.paid else "not paid"
     log(
         logging.ERROR,
-        "The database failed during a callback, and its customer was asked to reload. Session %s, receipt %s: %s",
+        "The database failed during a callback, and its customer was asked to reload. Session %s, %s: %s",
         f"{public_id} ({session})" if session else public_id,
-        receipt or "unknown",
+        heard,
         one_line(str(error), 200),
         attempt=session.attempt if session else None,
     )

@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime
 
+import jdatetime
 import pytest
 from django.template import Context, Template
 from django.utils import timezone, translation
@@ -82,6 +83,14 @@ def test_days_and_months_turn_at_local_midnight(nowruz, monkeypatch):
 def test_the_active_time_zone_is_used():
     with timezone.override("UTC"):
         assert dates.jalali(datetime(2026, 3, 20, 21, tzinfo=UTC)) == "1404-12-29 21:00:00"
+
+
+def test_a_date_that_is_already_jalali_is_not_converted_twice():
+    page = Template("{% load obh %}{{ moment|when }}|{{ day|when }}")
+    values = Context({"moment": jdatetime.datetime(1405, 10, 5, 14, 30), "day": jdatetime.date(1405, 10, 5)})
+    assert page.render(values) == "2026-12-26 14:30:00|2026-12-26"
+    with translation.override("fa"):
+        assert page.render(values) == "۱۴۰۵/۱۰/۰۵ ۱۴:۳۰:۰۰|۱۴۰۵/۱۰/۰۵"
 
 
 @pytest.mark.parametrize(

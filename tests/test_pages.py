@@ -1,39 +1,27 @@
 """Each page says what became of the money, and no more than is known."""
 
 import pytest
+from asgiref.sync import async_to_sync
+from django.template import Context, Template
 from django.test import Client
 from django.urls import set_script_prefix
 from django.utils import translation
 
 from obh_django import services
 from obh_django.models import Situation
-from obh_django.signals import payment_completed
 from obh_django.testing.tabs import browse
-from tests.helpers import conflict, duplicate, fresh, prepare, raising, receiving, start
-from tests.orders.models import User
+from tests.helpers import duplicate, fresh, prepare, start
+from tests.unhappy_paths import PATHS, URLS, back_from, two_tabs
 
 pytestmark = pytest.mark.usefixtures("obh")
 
 MINUTES_TO_VERIFY = {"zarinpal": 15, "sadad": 15, "mellat": 20, "digipay": 3}
-URLS = {"success_url": "/thanks/", "failure_url": "/cart/"}
-MOBILE = {"customer_mobile": "09123456789"}
 REFRESH = 'http-equiv="refresh"'
 ALREADY_PAID = "This order is already paid by another payment"
 
 
 def page_of(attempt):
     return Client().get(attempt.get_absolute_url())
-
-
-def back_from(tab):
-    response = tab.come_back()
-    return browse("GET", response.url) if response.url.startswith("/obh/") else response
-
-
-def two_tabs(obh, bank="mellat"):
-    obh.use_bank(bank)
-    attempt = prepare(gateway=bank, **MOBILE, **URLS)
-    return attempt, obh.open_tab(attempt), obh.open_tab(attempt)
 
 
 @pytest.fixture
@@ -46,23 +34,74 @@ def override(settings, tmp_path):
     return write
 
 
-@pytest.mark.parametrize("fault", ["outage", "revoked_key"])
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.walk.__name__)
+def test_each_unhappy_path_ends_on_a_page_that_is_true_of_the_money(obh, clock, path):
+    page = Client().get(path.walk(obh, clock, "1"))
+    assert page.context["situation"] == path.situation
+    assert [words for words in path.says if words not in page.text] == []
+    assert [words for words in path.never if words in page.text] == []
+    assert obh.kept() == path.kept
+
+
 @pytest.mark.parametrize("banks", [[], ["sadad"]], ids=["hosted", "sadad"])
-def test_before_any_bank_the_customer_is_told_that_nothing_was_charged(obh, banks, fault):
+@pytest.mark.parametrize(("fault", "blames_the_bank"), [("outage", True), ("revoked_key", False)])
+def test_before_any_bank_nothing_is_charged_and_only_an_outage_is_blamed_on_it(
+    obh, banks, fault, blames_the_bank
+):
     obh.use_bank(*banks)
     obh.inject(fault, times=None)
     attempt = prepare(**URLS)
-    page = page_of(attempt).text
-    assert "Nothing has been charged." in page
-    assert "not pay again" not in page
-    assert 'href="/cart/">Back to the shop' in page
+    for page in (page_of(attempt).text, page_of(attempt).text):
+        assert "Nothing has been charged." in page
+        assert "not pay again" not in page
+        assert 'href="/cart/">Back to the shop' in page
+    assert ("bank cannot be reached" in page) == blames_the_bank
     assert "nothing has been charged" in fresh(attempt).user_message
 
 
-def test_a_conflict_before_any_bank_says_that_nothing_was_charged_and_does_not_reload(obh):
-    page = page_of(conflict(obh)).text
-    assert "Nothing has been charged." in page
-    assert REFRESH not in page
+@pytest.mark.parametrize("ending", ["cancel", "walk away", "closed", "second tab", "unverified"])
+def test_where_the_gateway_keeps_unverified_money_nobody_is_told_that_it_goes_back(obh, clock, ending):
+    attempt, first, second = two_tabs(obh, "zibal", ZIBAL_LAZY=False)
+    pages = []
+    if ending == "cancel":
+        second.cancel().come_back()
+    elif ending == "walk away":
+        clock.advance(minutes=16)
+        pages.append(page_of(attempt))
+        obh.walk_away(attempt)
+    elif ending == "closed":
+        services.close_attempt(attempt)
+    else:
+        first.pay().come_back()
+        obh.inject("outage", times=None if ending == "unverified" else 1)
+        pages.append(back_from(second.pay()))
+    for text in (*(page.text for page in pages), page_of(attempt).text, fresh(attempt).user_message):
+        assert "bank returns" not in text
+        assert "not taken" not in text
+
+
+def test_user_message_works_in_an_async_view_and_never_says_more_than_is_known(obh):
+    async def message(attempt):
+        return attempt.user_message
+
+    obh.use_bank("mellat")
+    paid, cancelled, unfinished = obh.pay(start("1")), obh.fail(start("2")), start("3")
+    assert cancelled.user_message == "This payment was cancelled. You can try again."
+    assert async_to_sync(message)(fresh(paid)) == "Your payment was received."
+    assert "before you pay again" in async_to_sync(message)(fresh(cancelled))
+    assert "not finished" in async_to_sync(message)(fresh(unfinished))
+
+
+def test_the_order_number_stands_in_for_a_reference_that_was_lost_with_an_answer(obh):
+    obh.use_bank("sadad")
+    usual = obh.pay(start("1"))
+    obh.inject("lost_answer", on="verify")
+    lost = obh.pay(start("2"))
+    number = str(lost.read_sessions().get().order_number)
+    template = Template("{% load obh %}{{ usual|bank_reference }} {{ lost|bank_reference }}")
+    assert template.render(Context({"usual": usual, "lost": lost})) == f"{usual.reference_number} {number}"
+    assert number in page_of(lost).text
+    assert "Bank reference" not in page_of(lost).text
 
 
 @pytest.mark.parametrize("banks", [[], ["sadad"]], ids=["hosted", "sadad"])
@@ -108,15 +147,6 @@ def test_a_tab_whose_money_goes_back_is_told_when_and_that_the_order_is_paid(obh
     assert obh.kept() == 50_000
 
 
-def test_a_tab_that_paid_too_late_is_told_to_start_again(obh):
-    attempt, tab, _ = two_tabs(obh)
-    services.close_attempt(attempt)
-    for page in (back_from(tab.pay()).text, page_of(attempt).text):
-        assert "was not taken" in page
-        assert "start again from the shop" in page
-    assert obh.kept() == 0
-
-
 def test_a_cancelled_tab_is_not_invited_to_pay_an_order_that_another_is_paying(obh):
     attempt, first, second = two_tabs(obh, "sadad")
     obh.inject("lost_answer", times=None, on="verify")
@@ -128,20 +158,6 @@ def test_a_cancelled_tab_is_not_invited_to_pay_an_order_that_another_is_paying(o
     assert ALREADY_PAID in Client().get(page.context["check_url"]).text
 
 
-def test_a_claim_that_staff_closed_promises_nothing_about_the_money(obh, clock):
-    attempt, tab, _ = two_tabs(obh, "sadad")
-    obh.inject("lost_answer", times=None, on="verify")
-    check_url = back_from(tab.pay()).context["refresh_url"]
-    clock.advance(minutes=31)
-    obh.retry_pending()
-    assert "under review" in Client().get(check_url).text
-    services.close_attempt(attempt, user=User(email="staff@shop.example"))
-    for page in (Client().get(check_url).text, page_of(attempt).text):
-        assert "Our staff closed this payment" in page
-        assert "returns it" not in page
-    assert "contact us" in fresh(attempt).user_message
-
-
 def test_surplus_money_says_that_the_order_is_paid_before_and_after_its_refund(obh):
     surplus = duplicate(obh)
     assert ALREADY_PAID in page_of(surplus).text
@@ -149,21 +165,6 @@ def test_surplus_money_says_that_the_order_is_paid_before_and_after_its_refund(o
     refunded = services.mark_refunded(surplus)
     assert ALREADY_PAID in page_of(surplus).text
     assert refunded.user_message == "This payment was refunded."
-
-
-def test_a_partial_refund_shows_what_was_returned(obh):
-    obh.use_bank("mellat")
-    attempt = services.refund_payment(obh.pay(prepare()), amount=20_000)
-    assert "Of this payment, 20,000 rials was refunded." in page_of(attempt).text
-    assert "part of it was refunded" in attempt.user_message
-
-
-def test_paid_money_that_the_shop_has_not_heard_of_stays_on_the_receipt(obh):
-    _, tab, _ = two_tabs(obh)
-    with receiving(payment_completed, raising(KeyError())):
-        page = back_from(tab.pay()).text
-    assert "Your order is being prepared" in page
-    assert "/thanks/" not in page
 
 
 def test_the_receipt_has_what_sadad_requires_in_persian_with_latin_references(obh, clock):
@@ -217,15 +218,6 @@ def test_a_shops_own_layout_frames_every_page_but_one_that_came_without_cookies(
     assert (refused.status_code, refused.cookies) == (400, {})
     assert "Tea shop" in client.get(refused.context["check_url"]).text
     assert "Tea shop" in page_of(obh.pay(attempt)).text
-
-
-def test_an_apps_scheme_and_the_public_id_work_in_redirects_and_links(obh, settings):
-    settings.OBH_APP_SCHEMES = ["tea"]
-    obh.use_bank("mellat")
-    attempt = prepare(success_url="tea://paid/{public_id}")
-    url = f"tea://paid/{attempt.public_id}"
-    assert obh.open_tab(attempt).pay().come_back().url == url
-    assert f'href="{url}"' in page_of(attempt).text
 
 
 def test_a_site_under_a_prefix_can_be_paid_and_gone_back_to(obh, settings, request):

@@ -6,6 +6,8 @@ import pytest
 from django.test import Client
 from django.views.decorators.debug import sensitive_post_parameters
 
+from obh_django.exceptions import OutcomeUnknown
+from obh_django.shortcuts import checkout
 from tests import urls
 from tests.helpers import attempts, conflict, start
 from tests.orders.models import Order
@@ -26,7 +28,7 @@ class Form(HTMLParser):
     def handle_starttag(self, tag, attrs):
         attrs = dict(attrs)
         if tag == "form":
-            self.method, self.action = attrs["method"].lower(), attrs["action"]
+            self.method, self.action = attrs["method"].lower(), attrs.get("action", "")
         elif tag == "input":
             self.fields.setdefault(attrs["name"], []).append(attrs["value"])
 
@@ -48,13 +50,11 @@ def repriced(order):
 
 
 @pytest.mark.parametrize("method", ["get", "post"])
-def test_starting_over_comes_first_and_charges_the_price_of_that_moment(client, repriced, method):
+def test_starting_over_is_the_only_way_on_and_charges_the_price_of_that_moment(client, repriced, method):
     page = getattr(client, method)(repriced, {"gift": ["a", '"><b>']})
     assert page.status_code == 409
-    positions = [
-        page.text.index(text) for text in ("60,000 rials", "50,000 rials", "Start over", "Finish the")
-    ]
-    assert positions == sorted(positions)
+    assert page.text.index("60,000 rials") < page.text.index("50,000 rials") < page.text.index("Start over")
+    assert attempts().get().get_absolute_url() not in page.text  # The shop would refuse the old amount.
     assert Form(page).fields["gift"] == ["a", '"><b>']
 
     Order.objects.update(total=70_000)
@@ -90,11 +90,32 @@ def test_htmx_is_told_where_to_go(obh, client, order, state):
 
 
 @pytest.mark.parametrize("fields", [{}, {"replace": ""}], ids=["in progress", "try again"])
-def test_htmx_can_start_over_from_a_page_in_the_checkouts_language(obh, client, repriced, fields):
+def test_htmx_can_start_over_from_a_page_that_is_shown_in_place(obh, client, repriced, fields):
     obh.inject("outage")
-    url = client.post(repriced, fields, headers=HTMX | {"Accept-Language": "fa"})["HX-Redirect"]
-    assert Client().get(url).status_code == 404
-    page = client.get(url)
-    assert 'dir="rtl"' in page.text
+    page = client.post(repriced, fields, headers=HTMX)
+    assert (page.status_code, page["HX-Retarget"], set(page.cookies)) == (200, "body", {"csrftoken"})
     assert press_the_button(page).url == attempts().get(amount=60_000).get_absolute_url()
-    assert client.get(url).url == attempts().first().get_absolute_url()
+
+
+@pytest.mark.parametrize("gateway", ["sadad", "mellat"], ids=["the same bank", "another bank"])
+def test_after_an_outage_that_kept_the_customer_from_every_bank_pay_simply_works(obh, rf, client, gateway):
+    obh.use_bank("sadad", "mellat")
+    obh.go_down()
+    with pytest.raises(OutcomeUnknown) as caught:
+        start(gateway="sadad")
+    assert "nothing has been charged" in caught.value.user_message
+    obh.come_up()
+    obh.retry_pending()  # It opens a session that nobody is sent to.
+    assert "nothing has been charged" in attempts().get().user_message
+
+    response = checkout(rf.post("/"), "1", amount=50_000, description="Tea", gateway=gateway)
+    assert response.url == attempts().last().get_absolute_url()
+    assert (obh.pay("1").gateway, obh.kept()) == (gateway, 50_000)
+
+
+def test_choosing_another_bank_first_asks_the_one_that_may_have_been_paid(obh, rf, clock):
+    obh.use_bank("zarinpal", "mellat")
+    obh.pay(start(gateway="zarinpal", success_url="/thanks/"), come_back=False)
+    clock.advance(minutes=1)
+    response = checkout(rf.post("/"), "1", amount=50_000, description="Tea", gateway="mellat", replace=True)
+    assert (response.url, attempts().count(), obh.kept()) == ("/thanks/", 1, 50_000)

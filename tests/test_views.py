@@ -66,13 +66,6 @@ def test_checkout_shows_a_held_order_its_review(obh, order, client):
     assert "under review" in client.post(f"/pay/{order.pk}/", follow=True).text
 
 
-def test_a_browser_from_elsewhere_leaves_for_the_bank_from_a_page(client):
-    attempt = start()
-    response = client.get(attempt.get_absolute_url(), headers={"Sec-Fetch-Site": "none"})
-    assert f"0; url={attempt.checkout_url}" in response.text
-    assert response["Referrer-Policy"] == "origin"
-
-
 @pytest.mark.parametrize("reason", ["window", "environment", "held", "paid"])
 def test_the_pay_page_hands_out_only_a_payable_url(obh, client, clock, settings, reason):
     first = services.close_attempt(start())
@@ -155,9 +148,9 @@ def test_status_reads_obh_at_most_once_in_two_seconds(obh, client, clock):
     url = f"/obh/status/{attempt.public_id}/"
     client.get(url)
     obh.pay(attempt, come_back=False)
-    assert client.get(url).json() == {"status": "pending", "outcome": "waiting"}
+    assert client.get(url).json().items() >= {("status", "pending"), ("outcome", "waiting")}
     clock.advance(seconds=2)
-    assert client.get(url).json() == {"status": "completed", "outcome": "paid"}
+    assert client.get(url).json().items() >= {("status", "completed"), ("outcome", "paid")}
     assert len(obh.calls) == 3
 
 

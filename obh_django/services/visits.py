@@ -125,8 +125,10 @@ def call_back(session: BankSession, fields: Mapping[str, str]) -> Visit:
     """Raises `BadCallback` for one that is refused."""
     attempt = session.attempt
     with delivering(Route.CALLBACK) as origin:
+        # The real callback may look just like a forged one that came first, and its claim would use up the turn.
+        has_turn = bool(session.callbacks) and _take_turn(attempt)
         is_new = callbacks.record(session, fields, origin)
-        has_turn = attempt.can_be_synced and pacing.take_turn(attempt)
+        has_turn = has_turn or _take_turn(attempt)
         has_money = is_new and session.latest().state in IN_CAPTURE
         if is_new or has_turn:
             with suppress(*NO_ANSWER):
@@ -143,8 +145,12 @@ def poll(attempt: PaymentAttempt) -> None:
 
 def _ask(attempt: PaymentAttempt, origin: Origin) -> None:
     with suppress(*NO_ANSWER):
-        if attempt.can_be_synced and pacing.take_turn(attempt):
+        if _take_turn(attempt):
             progress.sync(attempt, origin, Budget.page(attempt.merchant))
+
+
+def _take_turn(attempt: PaymentAttempt) -> bool:
+    return attempt.can_be_synced and pacing.take_turn(attempt)
 
 
 def instead_of_checkout(error: CheckoutError) -> Visit:

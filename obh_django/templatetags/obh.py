@@ -37,6 +37,13 @@ def bank_name(code: str) -> str:
 
 
 @register.filter
+def bank_reference(attempt: PaymentAttempt) -> str:
+    """The number to quote to the bank. Its reference can be lost with an answer, and its order number cannot."""
+    session = None if attempt.reference_number else taken_session(attempt)
+    return str(session.order_number) if session else attempt.reference_number
+
+
+@register.filter
 def taken_session(attempt: PaymentAttempt) -> BankSession | None:
     """Private: the visit to a bank that the attempt's receipt is for."""
     has_one = attempt.is_direct and attempt.completed_at
