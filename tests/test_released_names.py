@@ -346,7 +346,8 @@ def test_a_shops_own_templates_are_used_and_keep_their_context(obh, client, sett
         (tmp_path / "obh_django" / f"{name}.html").write_text(source)
     settings.TEMPLATES = [settings.TEMPLATES[0] | {"DIRS": [tmp_path]}]
     attempt = obh.fail(start(failure_url="/cart/"))
-    assert client.get(attempt.get_absolute_url()).text == f"1|unpaid|/cart/|{escape(attempt.user_message)}"
+    told = escape(attempt.user_message.removesuffix(" You can try again."))
+    assert client.get(attempt.get_absolute_url()).text == f"1|unpaid|/cart/|{told}"
     assert client.get(reverse("obh:pay", args=[UUID(int=1)])).text == "Lost"
 
 

@@ -178,7 +178,7 @@ def no_receivers():
 
 @commits
 @pytest.mark.parametrize(
-    ("banks", "counts"), [([], (8, 11)), (["zarinpal"], (11, 17)), (["sadad", "mellat"], (11, 17))], ids=str
+    ("banks", "counts"), [([], (8, 12)), (["zarinpal"], (11, 17)), (["sadad", "mellat"], (11, 17))], ids=str
 )
 def test_the_number_of_statements_is_pinned(obh, client, no_receivers, banks, counts):
     obh.use_bank(*banks)

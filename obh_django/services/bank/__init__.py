@@ -66,7 +66,7 @@ def _end_if_over(attempt: PaymentAttempt, origin: Origin) -> None:
         end = partial(attempt.change, origin, provider=provider, gateway=gateway)
         if shown and (shown[-1].state in UNPAID or not any(each.state in PAYABLE for each in shown)):
             status = Status.CANCELLED if shown[-1].state == SessionState.CANCELLED else Status.FAILED
-            end(answer=Answer(code=shown[-1].code), status=status)
+            end(answer=Answer(code=shown[-1].code, message=shown[-1].detail), status=status)
         elif timezone.now() >= schedule.give_up_at(attempt):
             end(status=Status.ABANDONED)
 

@@ -42,9 +42,8 @@ def receive(session: BankSession, origin: Origin, **heard: Any) -> None:
     if attempt.claimed_at:
         attempt.change(origin, moves=[session.queue(**heard)])
     elif attempt.is_open and _can_pay_its_order(attempt):
-        now = (
-            timezone.now()
-        )  # Whoever makes the claim goes on to verify it, which is this attempt's turn at calling.
+        # Whoever makes the claim goes on to verify it, which is this attempt's turn at calling.
+        now = timezone.now()
         attempt.change(
             origin, moves=[session.claim(**heard)], claimed_at=now, polled_at=now, provider=session.bank
         )
