@@ -20,6 +20,7 @@ DATABASES = {"default": env.db(default=f"sqlite:///{BASE_DIR / 'demo.sqlite3'}")
 if "sqlite" in DATABASES["default"]["ENGINE"]:
     DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE"}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+SHOP_IBAN = "IR160120000000000000000002"  # Gets the commission on what other sellers sell here.
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "redis://127.0.0.1:6379")
 CELERY_BEAT_SCHEDULE = {
     "obh": {"task": "obh_django.tasks.retry_pending", "schedule": 30},

@@ -10,6 +10,7 @@ urlpatterns = [
     path("orders/<uuid:token>/", views.order_detail, name="order"),
     path("orders/<uuid:token>/quantity/", views.change_quantity, name="change_quantity"),
     path("orders/<uuid:token>/pay/", views.pay, name="pay"),
+    path("orders/<path:rest>/", views.order_not_found),
     path("obh/", include("obh_django.urls")),
     path("admin/", admin.site.urls),
     path("i18n/", include("django.conf.urls.i18n")),

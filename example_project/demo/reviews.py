@@ -1,7 +1,6 @@
 """One payment for each reason that staff may have to act on."""
 
 from datetime import timedelta
-from unittest.mock import patch
 
 from django.urls import reverse
 
@@ -81,8 +80,10 @@ def at_the_banks(stage: Stage) -> None:
     obh = stage.obh
 
     objected_to = stage.check_out(stage.order(), "zarinpal")
-    Order.objects.filter(pk=objected_to.order.pk).update(quantity=2)
+    obh.inject("lost_answer", on="verify")
     obh.pay(objected_to)
+    Order.objects.filter(pk=objected_to.order.pk).update(quantity=2)  # Too late for before_capture.
+    obh.retry_pending(objected_to.order)
 
     replayed = obh.open_tab(stage.check_out(stage.order(), "mellat")).pay()
     obh.banks["mellat"].payments[replayed.token].state = "verified"
@@ -97,8 +98,7 @@ def at_the_banks(stage: Stage) -> None:
     obh.retry_pending()
 
     on_credit = stage.check_out(stage.order(), "digipay")
-    with patch.object(obh.banks["digipay"], "usual_type", CREDIT):
-        tab = obh.open_tab(on_credit).pay()
+    tab = obh.open_tab(on_credit).pay(choice=str(CREDIT))
     tab.come_back()
     obh.banks["digipay"].payments[tab.token].details["type"] = CARD
     send_order(on_credit.order)

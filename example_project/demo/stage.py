@@ -26,10 +26,11 @@ class Stage:
 
     def order(self, product: Product | None = None, **fields: object) -> Order:
         self.wait(minutes=3)
-        return Order.objects.create(product=product or Product.objects.latest("pk"), **fields)
+        return Order.objects.create(product=product or Product.objects.earliest("price"), **fields)
 
-    def check_out(self, order: Order, gateway: str = "") -> PaymentAttempt:
-        self.browser.post(reverse("pay", args=[order.token]), {"gateway": gateway, "mobile": "09123456789"})
+    def check_out(self, order: Order, gateway: str = "", **form: str) -> PaymentAttempt:
+        form |= {"gateway": gateway, "mobile": "09123456789"}
+        self.browser.post(reverse("pay", args=[order.token]), form)
         return PaymentAttempt.objects.for_order(order).latest("number")
 
 

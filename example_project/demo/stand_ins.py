@@ -1,6 +1,6 @@
 """Leads the shop to the stand-ins."""
 
-from obh_django import accounts
+from obh_django import accounts, dates
 from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET, Ledger
 from obh_django.testing.server import StandIn
 
@@ -10,7 +10,7 @@ ACCOUNTS = {HOSTED: Ledger().add_service(HOSTED)}
 
 
 def environment(server: StandIn) -> dict[str, str]:
-    """These replace whatever .env says, so that the demo never uses a real credential."""
+    """These replace what .env says of them, so that the demo never uses a real credential."""
     settings = {
         "BASE_URL": server.url,
         "SERVICE_KEY": SERVICE_KEY,
@@ -29,3 +29,9 @@ def url() -> str | None:
     return (
         accounts.get().base_url().removesuffix("api/v1") if accounts.further_accounts() is ACCOUNTS else None
     )
+
+
+def last_months_report() -> str:
+    """Where Saman's stand-in serves the file that a bank's panel would export."""
+    month = dates.jalali(dates.last_month(jalali=True)[0])[:7]
+    return f"{url()}control/report/saman.csv?month={month}"

@@ -19,7 +19,7 @@ admin.site.register(Product, list_display=["name", "persian_name", "price", "sto
 class OrderAdmin(OrderPaymentsMixin, admin.ModelAdmin):  # type: ignore[type-arg]
     list_display = ["id", "product", "quantity", "is_paid", "is_sent"]
     list_filter = ["is_paid"]
-    readonly_fields = ["reserved", "is_paid", "is_sent", "gateway", "mobile", "account"]
+    readonly_fields = ["reserved", "is_paid", "is_sent", "account"]
     actions = ["send"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Order]:

@@ -1,5 +1,6 @@
 import uuid
 
+from django.conf import settings
 from django.db import models
 from django.db.models import F
 from django.urls import reverse
@@ -15,6 +16,8 @@ class Product(models.Model):
     colour = models.CharField(_("colour"), max_length=7, default="#17665b")
     price = models.BigIntegerField(_("price in rials"))
     stock = models.PositiveIntegerField(_("stock"))
+    needs_national_id = models.BooleanField(_("paid only with the buyer's own card"), default=False)
+    seller_iban = models.CharField(_("IBAN of another seller"), max_length=26, blank=True)
 
     class Meta:
         verbose_name = _("product")
@@ -33,9 +36,6 @@ class Order(models.Model):
     quantity = models.PositiveIntegerField(_("quantity"), default=1)
     reserved = models.PositiveIntegerField(_("reserved"), default=0)
     is_paid = models.BooleanField(_("paid"), default=False)
-    # What the customer last chose. No gateway means any bank that works.
-    gateway = models.CharField(_("bank"), max_length=40, blank=True)
-    mobile = models.CharField(_("mobile"), max_length=40, blank=True)
     # The merchant account that gets the money. A shop with one account needs no such field.
     account = models.CharField(_("account"), max_length=64, default="default")
 
@@ -53,6 +53,18 @@ class Order(models.Model):
     @property
     def total(self) -> int:
         return self.quantity * self.product.price
+
+    @property
+    def shares(self) -> dict[str, int] | None:
+        """The bank pays another seller directly, and the shop a tenth."""
+        if not self.product.seller_iban:
+            return None
+        commission = self.total // 10
+        return {self.product.seller_iban: self.total - commission, settings.SHOP_IBAN: commission}
+
+    @property
+    def is_in_stock(self) -> bool:
+        return self.quantity <= self.reserved + self.product.stock
 
     def reserve(self, quantity: int) -> bool:
         """Hold exactly `quantity` items for this order. Return False if the shop has too few."""

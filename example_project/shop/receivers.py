@@ -3,25 +3,46 @@ from typing import Any
 from django.dispatch import receiver
 
 from example_project.shop.models import Order
-from obh_django.exceptions import NeedsReview
+from obh_django.exceptions import RefusePayment
 from obh_django.models import PaymentAttempt
-from obh_django.signals import payment_abandoned, payment_completed, payment_failed, payment_refunded
+from obh_django.signals import (
+    before_capture,
+    payment_abandoned,
+    payment_completed,
+    payment_failed,
+    payment_refunded,
+)
+
+SOLD_OUT = "The product sold out before the money arrived."
 
 
 def locked_order(attempt: PaymentAttempt) -> Order | None:
-    # Receivers always run in a transaction, so the lock lasts until their work is committed.
+    # The payment_* signals are sent in a transaction, so the lock lasts until their work is committed.
     return Order.objects.select_for_update().filter(pk=attempt.order.pk).first() if attempt.order else None
+
+
+def check(order: Order | None, amount: int) -> Order:
+    if order is None or order.total != amount:
+        raise RefusePayment("The order changed while the customer was at the bank.")
+    if order.is_paid:
+        raise RefusePayment("The order was already fulfilled, for another payment.")
+    if not order.is_in_stock:
+        raise RefusePayment(SOLD_OUT)
+    return order
+
+
+@receiver(before_capture)
+def leave_money_that_cannot_pay(attempt: PaymentAttempt, **kwargs: Any) -> None:
+    """Money that is refused here is never taken, so the bank returns it and staff have nothing to do."""
+    check(attempt.order, attempt.amount)
 
 
 @receiver(payment_completed)
 def fulfil(attempt: PaymentAttempt, **kwargs: Any) -> None:
-    order = locked_order(attempt)
-    if order is None or order.total != attempt.amount:
-        raise NeedsReview("The order changed while the customer was at the bank.")
-    if order.is_paid:
-        raise NeedsReview("The order was already fulfilled, for another payment.")
+    """The money has been taken, so a refusal here goes to staff."""
+    order = check(locked_order(attempt), attempt.amount)
     if not order.reserve(order.quantity):
-        raise NeedsReview("The product sold out before the money arrived.")
+        raise RefusePayment(SOLD_OUT)
     order.is_paid = True
     order.save(update_fields=["is_paid"])
     order.shipments.create(payment_reference=str(attempt.reference))

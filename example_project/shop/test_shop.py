@@ -25,6 +25,10 @@ def press_pay(client, order, **form):
     return client.post(reverse("pay", args=[order.token]), form)
 
 
+def update(client, order, **form):
+    client.post(reverse("change_quantity", args=[order.token]), form)
+
+
 def page(client, order):
     return client.get(order.get_absolute_url()).text
 
@@ -58,9 +62,36 @@ def test_an_unpaid_attempt_frees_its_stock_and_says_so(client, obh, order, endin
     assert attempt.user_message in page(client, order)
 
 
-def test_an_order_edited_at_the_bank_goes_to_review(client, obh, order):
+@only_on_banks
+def test_money_for_an_order_edited_at_the_bank_is_not_taken(client, obh, order):
     press_pay(client, order)
-    client.post(reverse("change_quantity", args=[order.token]), {"quantity": "۲"})
+    update(client, order, quantity="۲")
+    attempt = obh.pay(order)
+    assert (attempt.status, attempt.needs_review, obh.kept(order), stock()) == ("cancelled", False, 0, 3)
+
+    press_pay(client, order)
+    assert (obh.pay(order).outcome, obh.kept(order), stock()) == ("paid", 1_000_000, 1)
+
+
+def test_a_payment_of_an_earlier_total_is_not_offered_again(client, obh, order):
+    earlier = press_pay(client, order).url
+    update(client, order, quantity="2")
+    assert earlier not in page(client, order)
+    assert press_pay(client, order).status_code == 302
+    assert (obh.pay(order).outcome, obh.kept(order)) == ("paid", 1_000_000)
+
+
+def test_a_pay_that_is_stopped_saves_nothing_so_the_earlier_payment_can_finish(client, obh, order):
+    press_pay(client, order)
+    obh.open_tab(order)
+    assert press_pay(client, order, quantity="2").status_code == 409
+    assert (obh.pay(order).outcome, order.shipments.count(), stock()) == ("paid", 1, 2)
+
+
+@only_hosted
+def test_an_order_edited_at_hosted_obh_goes_to_review(client, obh, order):
+    press_pay(client, order)
+    update(client, order, quantity="۲")
     attempt = obh.pay(order)
     assert (attempt.outcome, order.shipments.count()) == ("review", 0)
     assert 'id="pay"' not in page(client, order)
@@ -92,7 +123,7 @@ def test_starting_over_replaces_the_attempt_and_keeps_the_stock(client, obh, ord
     ("form", "message"),
     [
         ({"mobile": ""}, "needs your mobile"),
-        ({"mobile": "12"}, "needs your mobile"),
+        ({"mobile": "12", "quantity": "2"}, "needs your mobile"),
         ({"mobile": "09123456789", "quantity": "0"}, "from 1 to 9"),
         ({"mobile": "09123456789", "quantity": "4"}, "that many in stock"),
     ],
@@ -102,7 +133,34 @@ def test_a_mistake_is_explained_and_the_chosen_bank_is_kept(client, order, form,
     shown = page(client, order)
     assert message in shown
     assert 'value="digipay" data-needs-mobile checked' in shown
-    assert (stock(), PaymentAttempt.objects.count()) == (3, 0)
+    assert (stock(), PaymentAttempt.objects.count(), Order.objects.get().quantity) == (3, 0, 1)
+
+
+@only_on_banks
+def test_a_bank_that_cannot_take_the_total_is_not_offered_and_its_limit_is_named(client, obh, order):
+    Product.objects.update(price=5_000)
+    shown = page(client, order)
+    assert ('value="zarinpal"' in shown, 'value="mellat"' in shown) == (False, True)
+    obh.use_bank("zarinpal")
+    press_pay(client, order)
+    assert "10,000 rials" in page(client, order)
+
+
+@only_on_banks
+@pytest.mark.parametrize(
+    ("typed", "message"), [("", "Enter your"), ("\u200f", "Enter your"), ("0012345678", "not valid")]
+)
+def test_a_product_that_needs_a_national_id_is_not_sold_without_one(client, order, typed, message):
+    Product.objects.update(needs_national_id=True)
+    press_pay(client, order, national_id=typed)
+    assert message in page(client, order)
+    assert not PaymentAttempt.objects.exists()
+
+
+@only_on_banks
+def test_a_cut_off_order_link_gets_the_shops_own_page(client, order):
+    response = client.get(order.get_absolute_url()[:-9], follow=True)
+    assert (response.status_code, "cannot find that order" in response.text) == (404, True)
 
 
 @only_hosted
@@ -142,8 +200,7 @@ def test_only_a_whole_refund_of_an_unsent_order_frees_its_stock(
 @only_on_banks
 def test_sending_an_order_bought_on_credit_tells_digipay(client, admin_client, obh, order):
     press_pay(client, order, gateway="digipay", mobile="09123456789")
-    obh.banks["digipay"].finish(obh.open_tab(order).token, type=5)
-    obh.send_webhook(order)
+    obh.open_tab(order).pay(choice="5").come_back()  # Digipay's number for credit.
     admin_client.post(
         reverse("admin:shop_order_changelist"), {"action": "send", "_selected_action": order.pk}
     )

@@ -1,3 +1,4 @@
+from typing import Any
 from uuid import UUID
 
 from django import forms
@@ -20,33 +21,43 @@ PROBLEMS = {
     "quantity": _("Choose a quantity from 1 to 9."),
     "stock": _("Sorry, we do not have that many in stock."),
     "gateway": _("That bank cannot take this payment now. Please choose another."),
-    "amount": _("That bank cannot take this amount. Please choose another."),
     "mobile": _("This bank needs your mobile number, like 0912 345 6789."),
+    "national_id": _("Enter your national id. Only your own card can pay for this."),
 }
 
 
 class ChoicesForm(forms.Form):
     quantity = forms.IntegerField(min_value=1, max_value=9, required=False)
-    gateway = forms.CharField(max_length=40, required=False)
+    gateway = forms.CharField(max_length=40, required=False)  # Empty means any bank that works.
     mobile = forms.CharField(max_length=40, required=False)
+    national_id = forms.RegexField(r"\d", max_length=40, required=False)  # The app checks the rest.
 
 
-def gateways(account: str) -> dict[str, services.Gateway]:
-    """Only a hosted account has to ask for its list. Without one, the customer can still choose any bank."""
-    found: dict[str, services.Gateway] | None = cache.get(f"gateways:{account}")
+def gateways(order: Order) -> dict[str, services.Gateway]:
+    """The banks to choose from. Without a list, the customer can still ask for any bank."""
+    if order.product.needs_national_id or order.shares:
+        return {}  # The app finds a bank that can honour these.
+    key = f"gateways:{order.account}:{order.total}"
+    found: dict[str, services.Gateway] | None = cache.get(key)
     if found is None:
         try:
-            found = {gateway.code: gateway for gateway in services.list_gateways(account=account)}
-        except CheckoutError:
-            found = {}
-        cache.set(f"gateways:{account}", found, 300 if found else 30)
+            offered = services.list_gateways(account=order.account, amount=order.total)
+        except CheckoutError:  # A hosted account has to ask OBH for its list.
+            offered = []
+        found = {gateway.code: gateway for gateway in offered}
+        cache.set(key, found, 30)
     return found
 
 
-def products(request: HttpRequest) -> HttpResponse:
+def products(request: HttpRequest, status: int = 200) -> HttpResponse:
     orders = Order.objects.filter(pk__in=request.session.get("orders", [])).select_related("product")
     context = {"products": Product.objects.order_by("pk"), "orders": orders.order_by("-pk")}
-    return render(request, "shop/products.html", context)
+    return render(request, "shop/products.html", context, status=status)
+
+
+def order_not_found(request: HttpRequest, rest: str = "") -> HttpResponse:
+    messages.error(request, _("We cannot find that order. Check that its link is complete."))
+    return products(request, status=404)
 
 
 @require_POST
@@ -58,7 +69,8 @@ def buy(request: HttpRequest, pk: int) -> HttpResponse:
 
 @never_cache
 def order_detail(request: HttpRequest, token: UUID) -> HttpResponse:
-    order = get_object_or_404(Order, token=token)
+    if (order := Order.objects.filter(token=token).first()) is None:
+        return order_not_found(request)
     attempts = list(PaymentAttempt.objects.for_order(order).order_by("-number"))
     # Other reviews, such as that of a payment which was never confirmed, leave the order payable.
     held = [
@@ -70,66 +82,86 @@ def order_detail(request: HttpRequest, token: UUID) -> HttpResponse:
         "payment": next((each for each in attempts if each.outcome == "paid"), None),
         "held_by": held[0] if held else None,
         "is_sent": order.shipments.exclude(sent_at=None).exists(),
-        "gateways": [] if order.is_paid else gateways(order.account).values(),
+        "gateways": [] if order.is_paid else gateways(order).values(),
+        "chosen": request.session.get(f"chosen:{token}", {}),
     }
     return render(request, "shop/order.html", context)
 
 
-def keep_choices(request: HttpRequest, token: UUID) -> bool:
-    """Store what the customer chose, so that the page shows it again. Return whether all of it was valid."""
+def read_choices(request: HttpRequest, token: UUID) -> dict[str, Any] | None:
+    """None if the customer has a mistake to correct. The page shows their bank and mobile again."""
     form = ChoicesForm(request.POST)
     for field in form.errors:
         messages.error(request, PROBLEMS[field])
-    choices = {name: value for name, value in form.cleaned_data.items() if value is not None}
-    Order.objects.filter(token=token, is_paid=False).update(**choices)
-    return form.is_valid()
+    request.session[f"chosen:{token}"] = {name: form.cleaned_data.get(name) for name in ("gateway", "mobile")}
+    return form.cleaned_data if form.is_valid() else None
 
 
 @require_POST
 def change_quantity(request: HttpRequest, token: UUID) -> HttpResponse:
-    keep_choices(request, token)
+    if (choices := read_choices(request, token)) and choices["quantity"]:
+        Order.objects.filter(token=token, is_paid=False).update(quantity=choices["quantity"])
     return redirect("order", token)
 
 
 @require_POST
 def pay(request: HttpRequest, token: UUID) -> HttpResponse:
-    if not keep_choices(request, token):
-        return redirect("order", token)
     order = get_object_or_404(Order, token=token)
-    gateway = gateways(order.account).get(order.gateway)
-    mobile = order.mobile if gateway and gateway.requires_customer_mobile else None
-    if order.gateway and gateway is None:
+    if (choices := read_choices(request, token)) is None:
+        return redirect(order)
+    order.quantity = choices["quantity"] or order.quantity
+    gateway = gateways(order).get(choices["gateway"])
+    if choices["gateway"] and gateway is None:
         return refuse(request, order, "gateway")
-    if gateway and order.total < (gateway.min_amount or 0):
-        return refuse(request, order, "amount")
+    mobile = choices["mobile"] if gateway and gateway.requires_customer_mobile else None
     if mobile == "":
         return refuse(request, order, "mobile")
-
+    if order.product.needs_national_id and not choices["national_id"]:
+        return refuse(request, order, "national_id")
     try:
-        # The stock and the attempt are committed together. The bank is called afterwards, by the pay page.
-        with transaction.atomic():
-            order = Order.objects.select_for_update().get(pk=order.pk)
-            if order.is_paid:
-                return redirect(order)
-            if not order.reserve(order.quantity):
-                return refuse(request, order, "stock")
-            return checkout(
-                request,
-                order,
-                account=order.account,
-                amount=order.total,
-                description=str(order),
-                gateway=gateway.code if gateway else None,
-                customer_mobile=mobile,
-                success_url=order.get_absolute_url(),
-                failure_url=order.get_absolute_url(),
-                replace="start_over" in request.POST,
-            )
+        return reserve_and_check_out(
+            request,
+            order.pk,
+            order.quantity,
+            gateway=gateway.code if gateway else None,
+            customer_mobile=mobile,
+            national_id=choices["national_id"],
+        )
     except InvalidPayment as error:
-        field = error.details[0]["field"].removeprefix("customer_") if error.details else None
-        if field not in PROBLEMS:
-            raise  # Anything else is this shop's bug, not the customer's choice.
-        return refuse(request, order, field)
+        is_mobile = error.details and error.details[0]["field"] == "customer_mobile"
+        messages.error(request, PROBLEMS["mobile"] if is_mobile else error.user_message)
+        return redirect(order)
+
+
+@transaction.atomic
+def reserve_and_check_out(request: HttpRequest, pk: int, quantity: int, **details: Any) -> HttpResponse:
+    """The quantity, the stock and the attempt are committed together. The pay page calls the bank afterwards."""
+    order = Order.objects.select_for_update().get(pk=pk)
+    if order.is_paid:
+        return redirect(order)
+    open_attempts = PaymentAttempt.objects.for_order(order).open()
+    # before_capture would refuse a payment of an earlier total, so the customer is not offered to finish it.
+    is_outdated = open_attempts.exclude(amount=order.total).exists()
+    order.quantity = quantity
+    response = checkout(
+        request,
+        order,
+        account=order.account,
+        amount=order.total,
+        description=str(order),
+        items=[{"name": str(order.product), "quantity": quantity, "unit_amount": order.product.price}],
+        shares=order.shares,
+        success_url=order.get_absolute_url(),
+        failure_url=order.get_absolute_url(),
+        replace=is_outdated or "start_over" in request.POST,
+        **details,
+    )
+    if open_attempts.filter(amount=order.total).exists():  # Otherwise an earlier payment stopped this one.
+        order.save(update_fields=["quantity"])
+        if not order.reserve(quantity):
+            transaction.set_rollback(True)
+            return refuse(request, order, "stock")
+    return response
 
 
 def refuse(request: HttpRequest, order: Order, problem: str) -> HttpResponse:

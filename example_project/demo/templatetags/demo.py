@@ -4,6 +4,7 @@ from example_project.demo import scenes, stand_ins
 
 register = template.Library()
 register.simple_tag(stand_ins.url, name="stand_ins_url")
+register.simple_tag(stand_ins.last_months_report)
 
 
 @register.simple_tag

@@ -24,6 +24,8 @@ WELCOME = f"""
   Shop:   {{shop}}/
   Staff:  {{shop}}/admin/  ({USERNAME} / {PASSWORD})
   Banks:  {{stand_ins}}/  (what each bank has kept)
+  Report: {{report}}
+          (Saman's file for last month, which staff can compare with the books)
 
   The banks and OBH are stand-ins on this machine. Ctrl-C stops everything.
 
@@ -54,7 +56,7 @@ class Command(BaseCommand):
             obh.add_service(stand_ins.HOSTED)
             os.environ.update(stand_ins.environment(obh))
             if is_first_run:
-                self.stdout.write("Seeding the shop with some weeks of payments...")
+                self.stdout.write("Seeding the shop with payments since the start of last month...")
                 logging.disable()  # The seeded trouble is deliberate.
                 seed(obh)
             children = []
@@ -70,7 +72,8 @@ class Command(BaseCommand):
             while all(child.poll() is None for child in children):
                 if not announced and is_listening(shop_port):
                     announced = True
-                    self.stdout.write(WELCOME.format(shop=f"http://127.0.0.1:{shop_port}", stand_ins=obh.url))
+                    shop, report = f"http://127.0.0.1:{shop_port}", stand_ins.last_months_report()
+                    self.stdout.write(WELCOME.format(shop=shop, stand_ins=obh.url, report=report))
                     self.stdout.flush()
                 time.sleep(0.2)
             raise CommandError("The shop or retry-pending stopped. Its error is above.")
