@@ -1,4 +1,4 @@
-"""A hosted payment's start and settling, beside the least that a merchant would write by hand."""
+"""A hosted payment's start and end, beside the least that a merchant would write by hand."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,11 +9,11 @@ import requests
 
 from benchmarks.models import HandWrittenPayment
 from benchmarks.remote import finish, stand_ins
-from benchmarks.support import seconds
+from benchmarks.support import seconds, table
 from obh_django import accounts, services
 
 Pay = Callable[[str], None]
-WARM_UP = 20
+WARM_UP = 5
 
 
 def with_the_app(pay: Pay) -> None:
@@ -55,4 +55,4 @@ def measure(scale: float) -> None:
         rounds = WARM_UP + max(int(300 * scale), 1)
         times = [[seconds(way) - at_the_bank.pop() for way in ways] for _ in range(rounds)][WARM_UP:]
     ours, theirs = (median(column) * 1000 for column in zip(*times, strict=True))
-    print(f"start and settle: {ours:.1f} ms, by hand {theirs:.1f} ms, ratio {ours / theirs:.2f} (aim 0.75)")
+    table(["This app", "By hand", "Ratio"], [(f"{ours:.1f} ms", f"{theirs:.1f} ms", f"{ours / theirs:.2f}")])

@@ -50,6 +50,7 @@ def copy_attempt(template: PaymentAttempt, numbers: range, *, minutes_apart: int
         "public_id": uuid,
         "order_number": "a.id",
         "token": "'token-' || a.id",
+        "receipt": "a.reference_number",
         "reference_number": "a.reference_number",
         "card_last_four": "a.card_last_four",
         "verified_receipt": "NULLIF(a.reference_number, '')",

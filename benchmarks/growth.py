@@ -13,11 +13,13 @@ from django.utils import timezone
 from benchmarks.filling import analyse, copy_attempt
 from benchmarks.payments import at_the_bank, come_back, pay
 from benchmarks.remote import Remote, stand_ins
-from benchmarks.support import BANKS, seconds
+from benchmarks.support import seconds, table
 from obh_django import services
 from obh_django.models import PaymentAttempt
 
 FEW, IN_REVIEW = 1000, 20
+#: Those whose payments are reported to OBH, and so have the most rows.
+BANKS = ("zarinpal", "sadad", "mellat", "digipay")
 
 
 def _templates(remote: Remote) -> list[PaymentAttempt]:
@@ -41,13 +43,13 @@ def _actions(paid: PaymentAttempt) -> dict[str, Callable[[], object]]:
     yesterday = timezone.localdate() - timedelta(days=1)
     month = f"?from={yesterday - timedelta(days=30)}&to={yesterday}"
     return {
-        "idle pass": services.retry_pending,
-        "admin list": partial(page, "changelist"),
-        "review queue": partial(page, "changelist", "?review=yes"),
-        "search by receipt": partial(page, "changelist", "?q=2000000500", shows="copy-500"),
-        "detail page": partial(page, "change", "", paid.pk),
-        "overview of 31 days (limit 1 s)": partial(page, "overview", month),
-        "statement of 31 days": partial(page, "statement", month),
+        "An idle pass": services.retry_pending,
+        "The admin's list": partial(page, "changelist"),
+        "The review queue": partial(page, "changelist", "?review=yes"),
+        "A search by receipt": partial(page, "changelist", "?q=2000000500", shows="copy-500"),
+        "An attempt's page": partial(page, "change", "", paid.pk),
+        "The overview of 31 days": partial(page, "overview", month),
+        "The statement of 31 days": partial(page, "statement", month),
     }
 
 
@@ -67,5 +69,7 @@ def measure(scale: float) -> None:
             assert PaymentAttempt.objects.count() == end
             rounds = [[seconds(action) for action in actions.values()] for _ in range(int(12 * scale) + 3)]
             medians.append([median(column) * 1000 for column in zip(*rounds, strict=True)])
-    for name, few, many in zip(actions, *medians, strict=True):
-        print(f"{name}: {few:.1f} ms with {FEW:,}, {many:.1f} ms with {most:,}, ratio {many / few:.2f}")
+    rows = [
+        (name, f"{few:.0f} ms", f"{many:.0f} ms") for name, few, many in zip(actions, *medians, strict=True)
+    ]
+    table(["", f"{FEW:,} attempts", f"{most:,} attempts"], rows)

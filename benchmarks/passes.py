@@ -1,16 +1,21 @@
-"""What one pass of `retry-pending` does with a backlog."""
+"""What `retry-pending` does with a backlog."""
 
+import multiprocessing
 import threading
 import time
 from datetime import datetime, timedelta
 from typing import Any
 
+import django
+from django.core.management import call_command
+from django.db import connection
 from django.test import override_settings
 from django.utils import timezone
 
 from benchmarks.filling import analyse, copy_attempt
 from benchmarks.payments import at_the_bank, come_back, pay, prepare
 from benchmarks.remote import Remote, lose_next_verify, set_latency, stand_ins
+from benchmarks.support import table
 from obh_django import services, signals
 from obh_django.models import PaymentAttempt
 
@@ -33,7 +38,7 @@ def _urgent_attempts(remote: Remote) -> dict[str, PaymentAttempt]:
     assert PaymentAttempt.reread(claimed).claimed_at
     pay(remote, direct)
     pay(remote, hosted)
-    return {"claimed money": claimed, "just paid at Zarinpal": direct, "just paid at OBH": hosted}
+    return {"Claimed money": claimed, "Just paid at Zarinpal": direct, "Just paid at OBH": hosted}
 
 
 def urgent(scale: float) -> None:
@@ -45,12 +50,12 @@ def urgent(scale: float) -> None:
             _set_due(template, yesterday, created_at=yesterday)
             copy_attempt(template, range(first, 2 * half - 2, 2))
         analyse()
-        sets = {"due at the start": _urgent_attempts(remote), "due in mid-pass": _urgent_attempts(remote)}
+        sets = [_urgent_attempts(remote), _urgent_attempts(remote)]
         remote(set_latency, LATENCY)
 
         began, stop = timezone.now(), threading.Event()
         due_at, paid_at = {}, {}
-        for attempts, when in zip(sets.values(), (began, began + MID_PASS), strict=True):
+        for attempts, when in zip(sets, (began, began + MID_PASS), strict=True):
             for attempt in attempts.values():
                 _set_due(attempt, when)
                 due_at[attempt.pk] = when
@@ -68,22 +73,42 @@ def urgent(scale: float) -> None:
     def wait_of(pk: int) -> str:
         return f"{(paid_at[pk] - due_at[pk]).total_seconds():.1f} s" if pk in paid_at else "NOT HANDLED"
 
-    print(f"{2 * half:,} old attempts due, of which the pass ended {tally.abandoned:,} before it was stopped")
-    for label, attempts in sets.items():
-        print(f"{label}: {', '.join(f'{name} {wait_of(a.pk)}' for name, a in attempts.items())} (limit 5 s)")
+    print(f"{2 * half:,} old attempts were due. The pass ended {tally.abandoned:,} before it was stopped.")
+    at_the_start, in_mid_pass = sets
+    table(
+        ["", "Due when the pass starts", f"Due {MID_PASS.seconds} s into the pass"],
+        [(name, wait_of(each.pk), wait_of(in_mid_pass[name].pk)) for name, each in at_the_start.items()],
+    )
+    assert due_at.keys() <= paid_at.keys()
 
 
 def drain(scale: float) -> None:
-    half = max(int(500 * scale), 1)
-    with stand_ins(hosted=False) as remote:
-        for _ in range(half):
-            prepare("obh")
-            pay(remote, services.sync_payment(prepare("obh")))
-        PaymentAttempt.objects.update(check_at=timezone.now())
-        remote(set_latency, LATENCY)
-        began = time.perf_counter()
-        tally = services.retry_pending(workers=WORKERS)
-        rate = 2 * half / (time.perf_counter() - began)
-    assert tally.resent == tally.delivered == half
-    share = rate / (WORKERS / LATENCY)
-    print(f"{2 * half:,} due, {WORKERS} workers: {rate:.1f}/s, {share:.0%} of workers / latency (limit 90%)")
+    count, rows = 2 * max(int(500 * scale), 2), []
+    for loops in (1, 2):
+        call_command("flush", interactive=False)
+        with stand_ins(hosted=False) as remote:
+            for _ in range(count // 2):
+                prepare("obh")
+                pay(remote, services.sync_payment(prepare("obh")))
+            PaymentAttempt.objects.open().update(check_at=timezone.now())
+            remote(set_latency, LATENCY)
+            rate = count / _seconds_to_drain(count, loops)
+        rows.append((loops, f"{rate:.0f}", f"{rate / (loops * WORKERS / LATENCY):.0%}"))
+    table([f"Loops of {WORKERS} workers", "Attempts a second", "Share of workers / latency"], rows)
+
+
+def _seconds_to_drain(count: int, loops: int) -> float:
+    """From the first pass's start to the last one's end. Each has a process of its own."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, context.Pool(loops, django.setup) as pool:
+        starts, ends, tallies = zip(*pool.map(_one_pass, [manager.Barrier(loops)] * loops), strict=True)
+    assert sum(each.resent for each in tallies) == sum(each.delivered for each in tallies) == count // 2
+    return float(max(ends) - min(starts))
+
+
+def _one_pass(together: threading.Barrier) -> tuple[float, float, services.Tally]:
+    connection.ensure_connection()
+    together.wait()
+    began = time.monotonic()
+    tally = services.retry_pending(workers=WORKERS)
+    return began, time.monotonic(), tally

@@ -6,7 +6,7 @@ from benchmarks.remote import Remote, finish
 from benchmarks.support import MOBILE
 from obh_django import services
 from obh_django.models import PaymentAttempt
-from obh_django.testing.banks.payment import Return
+from obh_django.testing import Return
 from obh_django.testing.tabs import browse
 
 AMOUNT = 500_000
@@ -32,7 +32,7 @@ def at_the_bank(provider: str) -> PaymentAttempt:
 
 
 def token_of(attempt: PaymentAttempt) -> str:
-    return attempt.read_sessions().get().token if attempt.is_direct else str(attempt.reference)
+    return attempt.read_sessions().get().whole_token if attempt.is_direct else str(attempt.reference)
 
 
 def pay(remote: Remote, attempt: PaymentAttempt, *, paid: bool = True) -> Return:
@@ -41,4 +41,4 @@ def pay(remote: Remote, attempt: PaymentAttempt, *, paid: bool = True) -> Return
 
 
 def come_back(back: Return) -> None:
-    assert browse(back.method, back.url, back.fields).status_code < 400
+    assert browse(**vars(back)).status_code < 400

@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
+import certifi
+
 from benchmarks.delay import DelayingProxy
 from benchmarks.support import environment
-from obh_django.testing.banks.payment import Return
+from obh_django.testing import Return
 from obh_django.testing.server import StandIn
 
 #: Calls a function in the other process, with the server as its first argument.
@@ -49,14 +52,14 @@ def suit_lenient_clients(server: Any, suit: bool) -> None:
 
 @contextmanager
 def stand_ins(*, hosted: bool, tls: bool = False, round_trip: float = 0) -> Iterator[Remote]:
-    """Point the app at new stand-ins: at hosted OBH, or else at all four banks."""
+    """Point the app at new stand-ins: at hosted OBH, or else at all the banks."""
 
     def remote(function: Callable[..., object], *args: object) -> Any:
         ours.send((function, args))
         return ours.recv()
 
     with TemporaryDirectory() as folder:
-        certificate = _self_signed(folder) if tls else ""
+        certificate, bundle = _certificates(folder) if tls else ("", "")
         ours, theirs = multiprocessing.Pipe()
         process = multiprocessing.get_context("spawn").Process(
             target=_serve, args=(theirs, certificate, round_trip)
@@ -65,20 +68,23 @@ def stand_ins(*, hosted: bool, tls: bool = False, round_trip: float = 0) -> Iter
         theirs.close()
         try:
             settings = remote(partial(environment, hosted=hosted))
-            with mock.patch.dict(os.environ, settings, REQUESTS_CA_BUNDLE=certificate):
+            with mock.patch.dict(os.environ, settings, REQUESTS_CA_BUNDLE=bundle):
                 yield remote
         finally:
             process.terminate()
             process.join()
 
 
-def _self_signed(folder: str) -> str:
-    path = f"{folder}/self-signed.pem"
+def _certificates(folder: str) -> tuple[str, str]:
+    """The server's, with its key, and a CA bundle that trusts it. Reading a bundle of real size takes time."""
+    key, public, server, bundle = (Path(folder, f"{name}.pem") for name in ("key", "ca", "server", "bundle"))
     request = (
         "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=stand-in -addext subjectAltName=IP:127.0.0.1"
     )
-    subprocess.run([*request.split(), "-keyout", path, "-out", path], check=True, capture_output=True)
-    return path
+    subprocess.run([*request.split(), "-keyout", key, "-out", public], check=True, capture_output=True)
+    server.write_bytes(key.read_bytes() + public.read_bytes())
+    bundle.write_bytes(Path(certifi.where()).read_bytes() + public.read_bytes())
+    return str(server), str(bundle)
 
 
 def _serve(pipe: Connection, certificate: str, round_trip: float) -> None:
@@ -95,7 +101,7 @@ def _serve(pipe: Connection, certificate: str, round_trip: float) -> None:
         port = proxy.server_address[1]
     server.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
     for bank in server.banks.values():
-        bank.url = f"{server.url}/{bank.name}"
+        bank.url = f"{server.url}/{bank.code}"
     with server:
         while True:
             function, args = pipe.recv()

@@ -1,7 +1,7 @@
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +12,6 @@ import psycopg
 from obh_django.testing.ledger import SERVICE_KEY, WEBHOOK_SECRET
 from obh_django.testing.server import StandIn
 
-BANKS = ("zarinpal", "sadad", "mellat", "digipay")
 MOBILE = "09123456789"
 #: The example's settings, as in production.
 QUIET = {"ENV_FILE": ".env.example", "DEBUG": "false", "no_proxy": "*", "OBH_ACCOUNTS": ""}
@@ -43,6 +42,15 @@ def seconds(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     action()
     return time.perf_counter() - began
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    """Print it as docs/performance.md has it."""
+    head, *body = (
+        "| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row) + " |"
+        for row in (header, *rows)
+    )
+    print("", head.replace("|  |", "| |"), "|---" * len(header) + "|", *body, "", sep="\n", flush=True)
 
 
 def environment(server: StandIn, *, hosted: bool) -> dict[str, str]:

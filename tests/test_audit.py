@@ -1,6 +1,30 @@
+"""The soak run's audit fails for each kind of fault, and for no sound order."""
+
+from contextlib import nullcontext
+from unittest import mock
+
 import pytest
 
-from benchmarks.soak.audit import Attempt, Order, audit
+from benchmarks.soak import records
+from benchmarks.soak.audit import Attempt, Cause, Order, Payment, WayBack, audit
+from obh_django.providers import Inquiry
+from obh_django.providers.sadad import Sadad
+from obh_django.providers.zarinpal import Zarinpal
+from tests.helpers import start
+
+
+def order(*parts, total=90, **details):
+    payments = [each for each in parts if isinstance(each, Payment)]
+    attempts = [each for each in parts if isinstance(each, Attempt)]
+    return Order(total=total, payments=payments, attempts=attempts, **details)
+
+
+def kept(**changes):
+    return Payment(amount=90, **changes)
+
+
+def returned(way_back=WayBack.ANSWERED, **changes):
+    return Payment(amount=90, is_kept=False, way_back=way_back, **changes)
 
 
 def paid(**changes):
@@ -11,51 +35,107 @@ def held(reason, **changes):
     return Attempt(status="completed", received=90, reasons={reason}, **changes)
 
 
-def found(order, **options):
-    return {name for name, count in audit([order], **options).items() if count}
+def found(order):
+    return {name for name, count in audit([order]).items() if count}
 
 
+REFUSED = "returned because we refused the callback"
+NOT_FOUND = "returned because we failed to find it by asking"
+NOT_VERIFIED = "returned because we did not verify it in time"
+NEEDLESS = "other payment with staff needlessly"
 FAULTY = [
-    ("lost", Order(kept=[90], attempts=[Attempt(status="failed", reported={"failed"})])),
-    ("lost", Order(kept=[90], attempts=[held("refund_unclear")])),
-    ("lost", Order(kept=[90], attempts=[held("refund_unclear", refunds_pending=89)])),
-    ("lost", Order(kept=[90], attempts=[held("report_refused", refunds_pending=90)])),
-    ("charged twice", Order(kept=[90, 90], attempts=[paid(), held("mismatch")])),
-    ("shipped twice", Order(kept=[90], attempts=[paid(shipments=2)])),
-    ("shipped without money", Order(attempts=[paid()])),
+    ("lost", order(kept(), Attempt(status="failed", reported={"failed"}))),
+    ("lost", order(kept(), held("refund_unclear", refunds_pending=89))),
+    ("lost", order(kept(), held("report_refused", refunds_pending=90))),
+    ("lost", order(kept(), kept(keeps_unverified=True), paid())),
+    ("charged twice", order(kept(), kept(), paid(), held("refund_unclear", refunds_pending=90))),
+    ("shipped twice", order(kept(), paid(shipments=2))),
+    ("shipped without its money", order(paid())),
+    ("shipped without its money", order(kept(), paid(), total=180)),
+    ("refunded twice", order(kept(refunds=[9, 9]), paid(refunded=18), refunds_asked=[9])),
+    ("refunds booked wrongly", order(kept(refunds=[9]), paid(), refunds_asked=[9])),
+    ("refunds booked wrongly", order(kept(), paid(refunded=9), refunds_asked=[9])),
+    ("stuck", order(Attempt(status="pending", is_stuck=True))),
+    (REFUSED, order(returned(WayBack.REFUSED))),
+    (NOT_FOUND, order(returned(WayBack.NOT_TAKEN, can_be_asked=True))),
+    (NOT_FOUND, order(returned(WayBack.KILLED, can_be_asked=True))),
+    (NOT_VERIFIED, order(returned())),
+    (NOT_VERIFIED, order(returned(), returned())),
+    (NOT_VERIFIED, order(returned(WayBack.KILLED, saw_a_verify=True))),
+    ("changed order with staff", order(kept(), held("objection"), total=180)),
+    (NEEDLESS, order(kept(is_late=True), held("late"))),
+    (NEEDLESS, order(kept(keeps_unverified=True), held("late"))),
+    (NEEDLESS, order(kept(), held("replayed"))),
+    ("not reported", order(Attempt(status="abandoned"))),
+    ("reported twice or wrongly", order(kept(), paid(reported={"completed", "expired"}))),
+    ("reported twice or wrongly", order(Attempt(status="failed", is_reportable=False, reported={"failed"}))),
     (
-        "refunded twice",
-        Order(kept=[90], refunds_asked=[9], refunds_made=[9, 9], attempts=[paid(refunded=18)]),
+        "reported twice or wrongly",
+        order(kept(), held("refund_unclear", refunds_pending=90, reported={"cancelled"})),
     ),
-    ("refunds booked wrongly", Order(kept=[90], refunds_asked=[9], refunds_made=[9], attempts=[paid()])),
-    ("refunds booked wrongly", Order(kept=[90], refunds_asked=[9], attempts=[paid(refunded=9)])),
-    ("stuck", Order(attempts=[Attempt(status="pending", is_stuck=True)])),
-    ("late or second payment with staff", Order(kept=[90], attempts=[held("late")])),
-    ("not reported", Order(attempts=[Attempt(status="abandoned")])),
-    ("reported twice or wrongly", Order(kept=[90], attempts=[paid(reported={"completed", "expired"})])),
-    ("reported twice or wrongly", Order(attempts=[Attempt(status="abandoned", reported={"failed"})])),
+]
+SOUND = [
+    order(kept(), Attempt(status="abandoned", is_reportable=False), paid()),
+    order(kept(refunds=[9]), paid(refunds_pending=9, reasons={"refund_unclear"}), refunds_asked=[9]),
+    order(kept(refunds=[90]), paid(shipments=0, refunded=90, reported={"cancelled"}), refunds_asked=[90]),
+    order(
+        kept(refunds=[30]), held("refund_unclear", refunded=30, refunds_pending=60), refunds_asked=[30, 60]
+    ),
+    # Money that its gateway keeps, verified or not, can only go to staff.
+    order(kept(), kept(keeps_unverified=True), paid(reasons={"stray"}, strays=1)),
+    order(kept(keeps_unverified=True, is_late=True), held("late")),
+    order(kept(keeps_unverified=True), held("objection"), total=180),
 ]
 
 
 @pytest.mark.parametrize(("fault", "order"), FAULTY)
-def test_the_soak_runs_audit_finds_each_kind_of_fault(fault, order):
+def test_the_audit_finds_each_kind_of_fault(fault, order):
     assert found(order) == {fault}
     assert audit([order]).keys() == dict(FAULTY).keys()
 
 
-def test_the_audit_passes_sound_orders():
-    unopened = Attempt(status="abandoned", had_session=False)
-    unclear = paid(refunds_pending=9, reasons={"refund_unclear"})
-    unshipped = paid(shipments=0, refunded=90, reported={"cancelled"})
-    assert not found(Order(kept=[90], attempts=[unopened, paid()]))
-    assert not found(Order(kept=[90], refunds_asked=[9], refunds_made=[9], attempts=[unclear]))
-    assert not found(Order(kept=[90], refunds_asked=[90], refunds_made=[90], attempts=[unshipped]))
-    assert not found(Order(kept=[90, 90], attempts=[paid(), held("duplicate")]), hosted=True)
-
-
-def test_a_payment_may_wait_unshipped_and_unreported_while_staff_settle_its_whole_refund():
-    waiting = held("refund_unclear", refunded=30, refunds_pending=60)
-    order = Order(kept=[90], refunds_asked=[30, 60], refunds_made=[30], attempts=[waiting])
+@pytest.mark.parametrize("order", SOUND)
+def test_the_audit_passes_a_sound_order(order):
     assert not found(order)
-    waiting.reported = {"cancelled"}
-    assert found(order) == {"reported twice or wrongly"}
+
+
+@pytest.mark.parametrize(
+    ("cause", "order"),
+    [
+        (Cause.CHANGED, order(returned(), total=180)),
+        (Cause.LATE, order(returned(is_late=True))),
+        (Cause.TWICE, order(returned(), kept(), paid())),
+        (Cause.STAYED_AWAY, order(returned(WayBack.NOT_TAKEN))),
+        (Cause.KILLED, order(returned(WayBack.KILLED))),
+    ],
+)
+def test_a_return_that_is_not_our_fault_has_its_cause_and_passes(cause, order):
+    assert (order.causes(), found(order)) == ([cause], set())
+
+
+@pytest.mark.parametrize(
+    ("bank", "comes_back", "plant", "fault"),
+    [
+        ("sadad", True, mock.patch.object(Sadad, "read_callback", side_effect=ValueError), REFUSED),
+        ("sadad", True, mock.patch.object(Sadad, "verify", side_effect=KeyError), NOT_VERIFIED),
+        ("zarinpal", False, mock.patch.object(Zarinpal, "inquire", return_value=Inquiry.UNPAID), NOT_FOUND),
+    ],
+    ids=["callbacks refused", "never verified", "never found"],
+)
+def test_a_sale_that_the_app_loses_is_seen_in_the_banks_books_alone(obh, bank, comes_back, plant, fault):
+    obh.use_bank(bank)
+    customers = []
+    for number, shop in enumerate([nullcontext(), plant]):
+        with shop:
+            attempt = start(f"audited-{number}")
+            tab = obh.open_tab(attempt).pay()
+            way_back = WayBack.NOT_TAKEN
+            if comes_back:
+                way_back = WayBack.ANSWERED if tab.come_back().status_code < 400 else WayBack.REFUSED
+            obh.retry_pending(attempt.order_id)
+        remembered = records.Tab(bank, tab.token, is_paid=True, way_back=way_back)
+        customers.append(records.Record(number, attempt.amount, tabs=[remembered]))
+    obh.banks[bank].verify_within = -1  # Its time is up.
+
+    sound, lost = records.read(obh.server, customers)
+    assert (len(sound.kept), sound.causes(), found(lost)) == (1, [], {fault})

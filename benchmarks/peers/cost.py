@@ -10,14 +10,15 @@ from uuid import uuid4
 
 from django.test import RequestFactory
 
+from benchmarks.payments import token_of
 from benchmarks.remote import Remote, finish, kept, stand_ins, suit_lenient_clients
-from benchmarks.shop.browser import read_bank_page
-from benchmarks.support import BANKS, MOBILE
+from benchmarks.support import MOBILE, table
 from obh_django.models import PaymentAttempt
 from obh_django.providers import http
 from obh_django.shortcuts import checkout
-from obh_django.testing.banks.payment import Return
+from obh_django.testing import Return
 
+BANKS = ("zarinpal", "sadad", "mellat", "digipay", "saman", "zibal")
 ROUND_TRIP = 0.030
 AMOUNT = 250_000
 WARM_UP = 2
@@ -38,10 +39,8 @@ class ThisApp:
         order = uuid4().hex
         details = {"description": "Tea", "customer_mobile": MOBILE, "success_url": "/thanks/"}
         pay_page = checkout(RequestFactory().post("/"), order, amount=amount, gateway=bank, **details)
-        response = self.shop.browser.get(pay_page["Location"])
-        page = read_bank_page(response.get("Location", ""), response.content.decode())
-        assert page
-        return shops.Checkout(order, page.token, "", "", {})
+        self.shop.browser.get(pay_page["Location"], headers={"Accept": "text/html"})
+        return shops.Checkout(order, "", "", "", {})
 
     def come_back(self, started: Any, back: Return) -> bool:
         self._cool()
@@ -50,7 +49,7 @@ class ThisApp:
 
     def _cool(self) -> None:
         if self.is_cold:
-            http._adapter.cache_clear()
+            http._kept_adapter.cache_clear()  # As a minute without a call would.
 
 
 def one_payment(app: Any, bank: str, remote: Remote) -> float:
@@ -60,7 +59,9 @@ def one_payment(app: Any, bank: str, remote: Remote) -> float:
     began = time.perf_counter()
     started = app.checkout(bank, AMOUNT)
     left = time.perf_counter()
-    back = remote(finish, bank, started.token)
+    back = remote(
+        finish, bank, started.token or token_of(PaymentAttempt.objects.for_order(started.row).get())
+    )
     returned = time.perf_counter()
     is_paid = app.come_back(started, back)
     ended = time.perf_counter()
@@ -70,12 +71,13 @@ def one_payment(app: Any, bank: str, remote: Remote) -> float:
 
 
 def measure(scale: float) -> None:
+    rows, rounds = [], WARM_UP + max(int(15 * scale), 1)
     with stand_ins(hosted=False, tls=True, round_trip=ROUND_TRIP) as remote:
-        prefixes = tuple(f"OBH_{bank.upper()}_" for bank in BANKS)
-        keys = {
-            name.removeprefix("OBH_"): os.environ[name] for name in os.environ if name.startswith(prefixes)
+        keys = {name.removeprefix("OBH_"): os.environ[name] for name in os.environ if name.startswith("OBH_")}
+        ours = {
+            "This app": ThisApp(shops.Shop(keys), False),
+            "This app, cold": ThisApp(shops.Shop(keys), True),
         }
-        ours = {"this app": ThisApp(shops.Shop(keys), False), "cold": ThisApp(shops.Shop(keys), True)}
         peers = {
             "django-iranian-payment": shops.IranianPayment(keys),
             "az-iranian-bank-gateways": shops.AzBankGateways(keys),
@@ -83,13 +85,9 @@ def measure(scale: float) -> None:
         with shops.configured(keys):
             for bank in BANKS:
                 apps = {name: app for name, app in (ours | peers).items() if bank in app.banks}
-                rounds = WARM_UP + max(int(15 * scale), 1)
                 times = [[one_payment(app, bank, remote) for app in apps.values()] for _ in range(rounds)]
                 ms = {name: median(row[i] for row in times[WARM_UP:]) * 1000 for i, name in enumerate(apps)}
                 best = min(ms[name] for name in peers if name in ms)
-                print(
-                    f"{bank}: {', '.join(f'{name} {each:.0f} ms' for name, each in ms.items())}; "
-                    f"{best / ms['this app']:.2f} times as fast as the faster peer (aim 2), "
-                    f"{best / ms['cold']:.2f} cold",
-                    flush=True,
-                )
+                cells = [f"{ms[name]:.0f} ms" if name in ms else "not supported" for name in ours | peers]
+                rows.append([bank.title(), *cells, *(f"{best / ms[name]:.2f}" for name in ours)])
+    table(["", *ours, *peers, "Times as fast", "Times as fast, cold"], rows)

@@ -1,12 +1,53 @@
-"""Compares the stand-ins' ledgers with the shop's books. It reads neither itself."""
+"""Holds the shop's books against what the banks and the customers know. It reads none of them itself."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-LATE_OR_SECOND = {"late", "duplicate", "stray"}
 #: These say nothing about a payment, so they do not account for money that shipped nothing.
-NOT_ABOUT_MONEY = {"refund_unclear", "report_refused"}
+NOT_ABOUT_MONEY = {"refund_unclear", "refund_failed", "report_refused"}
+
+
+class WayBack(Enum):
+    """What became of the customer's return from the bank."""
+
+    NOT_TAKEN = auto()
+    ANSWERED = auto()
+    REFUSED = auto()
+    #: The connection dropped as a web worker was killed, and the customer did not reload.
+    KILLED = auto()
+
+
+class Cause(Enum):
+    """Why a bank returned a payment."""
+
+    CHANGED = "the order had changed"
+    LATE = "paid late"
+    TWICE = "paid twice"
+    STAYED_AWAY = "never came back from a bank that cannot be asked"
+    KILLED = "the callback died with its process, at a bank that cannot be asked"
+    REFUSED = "we refused the callback"
+    NOT_FOUND = "we failed to find it by asking"
+    NOT_VERIFIED = "we did not verify it in time"
+
+
+OUR_FAULT = (Cause.REFUSED, Cause.NOT_FOUND, Cause.NOT_VERIFIED)
+
+
+@dataclass(kw_only=True)
+class Payment:
+    """Money that left a customer's account: the bank's word on it, and in the last two fields the customer's."""
+
+    gateway: str = ""
+    amount: int
+    is_kept: bool = True
+    keeps_unverified: bool = False
+    can_be_asked: bool = False
+    saw_a_verify: bool = False
+    refunds: list[int] = field(default_factory=list)
+    is_late: bool = False
+    way_back: WayBack = WayBack.ANSWERED
 
 
 @dataclass(kw_only=True)
@@ -17,8 +58,11 @@ class Attempt:
     status: str
     is_stuck: bool = False
     reasons: set[str] = field(default_factory=set)
-    had_session: bool = True
+    #: It had a session, and its gateway is one that OBH takes reports of.
+    is_reportable: bool = True
     received: int = 0
+    #: Further payments that it holds for staff.
+    strays: int = 0
     shipments: int = 0
     refunded: int = 0
     refunds_pending: int = 0
@@ -32,55 +76,91 @@ class Attempt:
         return is_covered and "refund_unclear" in self.reasons and not self.shipments
 
     @property
-    def is_held(self) -> bool:
-        return self.waits_for_a_refund or (bool(self.reasons - NOT_ABOUT_MONEY) and not self.shipments)
+    def is_in_review(self) -> bool:
+        return bool(self.reasons - NOT_ABOUT_MONEY - {"stray"})
+
+    @property
+    def accounts_for(self) -> int:
+        """How many payments it has shipped, or put before staff."""
+        is_held = bool(self.received) and self.is_in_review
+        return (bool(self.shipments) or is_held or self.waits_for_a_refund) + self.strays
 
 
 @dataclass(kw_only=True)
 class Order:
-    attempts: list[Attempt] = field(default_factory=list)
-    #: The banks' word: the amount of each payment that they kept, and of each refund that they made.
-    kept: list[int] = field(default_factory=list)
-    refunds_made: list[int] = field(default_factory=list)
-    #: One amount for each key that staff used.
+    #: The customer's word: what it costs now, and one amount for each refund key that staff used.
+    total: int
     refunds_asked: list[int] = field(default_factory=list)
+    payments: list[Payment] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def kept(self) -> list[Payment]:
+        return [each for each in self.payments if each.is_kept]
+
+    @property
+    def refunds_made(self) -> list[int]:
+        return [amount for each in self.payments for amount in each.refunds]
+
+    def causes(self) -> list[Cause]:
+        """One for each payment that a bank returned. The shop's books have no say in it."""
+        return [self.why_unwanted(each) or _why_missed(each) for each in self.payments if not each.is_kept]
+
+    def why_unwanted(self, payment: Payment) -> Cause | None:
+        if payment.amount != self.total:
+            return Cause.CHANGED
+        if payment.is_late:
+            return Cause.LATE
+        return Cause.TWICE if any(each is not payment for each in self.kept) else None
 
 
-def audit(orders: Iterable[Order], *, hosted: bool = False) -> dict[str, int]:
+def _why_missed(payment: Payment) -> Cause:
+    if payment.way_back is WayBack.REFUSED:
+        return Cause.REFUSED
+    if payment.way_back is WayBack.ANSWERED or payment.saw_a_verify:
+        return Cause.NOT_VERIFIED
+    if payment.can_be_asked:
+        return Cause.NOT_FOUND
+    return Cause.KILLED if payment.way_back is WayBack.KILLED else Cause.STAYED_AWAY
+
+
+def audit(orders: Iterable[Order]) -> dict[str, int]:
     """Count the orders that have each kind of fault."""
     findings: Counter[str] = Counter()
     for order in orders:
-        faults = _faults(order) | ({} if hosted else _faults_through_banks(order))
-        findings.update({name: int(is_found) for name, is_found in faults.items()})
+        findings.update({name: int(is_found) for name, is_found in faults(order).items()})
     return dict(findings)
 
 
-def _faults(order: Order) -> dict[str, bool]:
-    shipments = sum(attempt.shipments for attempt in order.attempts)
-    held = sum(attempt.is_held for attempt in order.attempts)
-    refunded = sum(attempt.refunded for attempt in order.attempts)
-    pending = sum(attempt.refunds_pending for attempt in order.attempts)
+def faults(order: Order) -> dict[str, bool]:
+    attempts, kept, made = order.attempts, order.kept, order.refunds_made
+    shipments = sum(each.shipments for each in attempts)
+    refunded = sum(each.refunded for each in attempts)
+    pending = sum(each.refunds_pending for each in attempts)
+    # Only money that its gateway would keep anyway may reach staff, and only if it cannot pay its order.
+    excuses = list(filter(None, (order.why_unwanted(each) for each in kept if each.keeps_unverified)))
+    objections = sum("objection" in each.reasons for each in attempts)
+    needless_objections = max(0, objections - excuses.count(Cause.CHANGED))
+    with_staff = sum(each.is_in_review + each.strays for each in attempts) - needless_objections
     return {
-        "lost": len(order.kept) > shipments + held and sum(order.kept) > sum(order.refunds_made),
+        "lost": len(kept) > sum(each.accounts_for for each in attempts)
+        and sum(each.amount for each in kept) > sum(made),
+        "charged twice": sum(not each.keeps_unverified for each in kept) > 1,
         "shipped twice": shipments > 1,
-        "shipped without money": bool(shipments and not order.kept),
-        "refunded twice": bool(Counter(order.refunds_made) - Counter(order.refunds_asked)),
-        "refunds booked wrongly": not refunded <= sum(order.refunds_made) <= refunded + pending,
-        "stuck": any(attempt.is_stuck for attempt in order.attempts),
-    }
-
-
-def _faults_through_banks(order: Order) -> dict[str, bool]:
-    return {
-        "charged twice": len(order.kept) > 1,
-        "late or second payment with staff": any(each.reasons & LATE_OR_SECOND for each in order.attempts),
-        "not reported": any(_report_due(each) and not each.reported for each in order.attempts),
-        "reported twice or wrongly": any(each.reported - _report_due(each) for each in order.attempts),
+        "shipped without its money": bool(shipments) and all(each.amount != order.total for each in kept),
+        "refunded twice": bool(Counter(made) - Counter(order.refunds_asked)),
+        "refunds booked wrongly": not refunded <= sum(made) <= refunded + pending,
+        "stuck": any(each.is_stuck for each in attempts),
+        **{f"returned because {cause.value}": cause in order.causes() for cause in OUR_FAULT},
+        "changed order with staff": bool(needless_objections),
+        "other payment with staff needlessly": with_staff > len(excuses),
+        "not reported": any(_report_due(each) and not each.reported for each in attempts),
+        "reported twice or wrongly": any(each.reported - _report_due(each) for each in attempts),
     }
 
 
 def _report_due(attempt: Attempt) -> set[str]:
-    if not attempt.had_session or attempt.status in ("started", "pending") or attempt.waits_for_a_refund:
+    if not attempt.is_reportable or attempt.status in ("started", "pending") or attempt.waits_for_a_refund:
         return set()
     if attempt.status == "completed" and not attempt.shipments:
         return {"cancelled"} if attempt.refunded else set()

@@ -1,4 +1,4 @@
-"""Customers who use the example shop over HTTP, and put up with its crashes.
+"""Customers who use the shop over HTTP, put up with its crashes, and remember what they did.
 
 Each is a generator that yields the seconds for which it waits, so that waiting holds no thread.
 """
@@ -6,146 +6,176 @@ Each is a generator that yields the seconds for which it waits, so that waiting 
 import random
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from email.message import Message
 from functools import partial
 from typing import TypeVar
+from urllib.parse import unquote, urlencode, urlsplit
 
-from benchmarks.shop.browser import BankPage, Browser, Dropped, Page, read_bank_page
-from benchmarks.support import BANKS, MOBILE
-from obh_django.testing.banks.payment import Return
+from benchmarks.browser import Dropped, Page
+from benchmarks.soak import clock
+from benchmarks.soak.audit import WayBack
+from benchmarks.soak.records import Record, Tab
+from benchmarks.soak.site import Site
+from obh_django.testing import Request, Response, Return
 from obh_django.testing.server import StandIn
 
 T = TypeVar("T")
 Steps = Generator[float, None, T]
 
 PRICE = 500_000
+#: OBH_CHECKOUT_WINDOW. The shop gives an attempt up after twice as long, when a bank's page can still be paid.
+WINDOW = 5 * 60
 HABITS = {
-    "pays": 58,
-    "cancels, then pays": 10,
+    "pays": 52,
+    "pays, and is refunded": 8,
+    "cancels, then pays": 8,
     "pays in two tabs": 8,
-    "pays late": 4,
+    "changes the order at the bank": 7,
+    "pays late": 3,
     "never returns": 10,
-    "walks away": 10,
+    "walks away": 4,
 }
-#: Of the customers who simply pay, this share is refunded in one of these ways.
-REFUNDED_SHARE = 0.15
-REFUNDS = ([PRICE], [100_000], [100_000, 150_000], [200_000, 300_000])
-
-
-@dataclass
-class Payment:
-    page: BankPage
-    #: Made after its attempt's time was up, or in a tab that the customer had replaced.
-    is_late: bool
-    came_back: bool = False
-    #: The connection dropped on the way back, and the customer did not try again.
-    was_cut_off: bool = False
+#: The series of refunds that staff may ask for, by what the bank can refund.
+REFUNDS: dict[str, list[list[int]]] = {
+    "none": [[]],
+    "whole": [[PRICE]],
+    "partial": [[PRICE], [100_000], [100_000, 150_000], [200_000, 300_000]],
+}
 
 
 @dataclass
 class Customer:
-    browser: Browser
+    site: Site
     server: StandIn
-    habit: str
-    #: Seconds after which the shop has given an attempt up.
-    late_after: float
-    order: str = ""
+    #: The accounts and gateways to choose from. An empty gateway leaves the choice to the shop.
+    choices: list[tuple[str, str]]
+    record: Record
+    #: The last that the shop gave, and when it first did.
     pay_page: str = ""
-    payments: list[Payment] = field(default_factory=list)
-    refunds_asked: list[int] = field(default_factory=list)
+    since: float = 0
 
-    def shop(self, product: int) -> Steps[None]:
-        self.order = (yield from self._insist(partial(self.browser.post, f"/buy/{product}/"))).location
-        if (tab := (yield from self._reach_a_bank())) is None or self.habit == "walks away":
+    def shop(self) -> Steps[None]:
+        habit = self.record.habit
+        yield from self._post("", total=str(self.record.total))
+        if (tab := (yield from self._reach_a_bank())) is None or habit == "walks away":
             return
         yield random.uniform(1, 3)
-        if self.habit == "cancels, then pays":
-            yield from self._insist(partial(self.browser.come_back, self._finish(tab, paid=False)))
+        if habit == "cancels, then pays":
+            yield from self._insist(partial(self.site.browser.come_back, self._finish(tab, paid=False)))
             yield from self._pay((yield from self._reach_a_bank()))
-        elif self.habit == "pays in two tabs":
+        elif habit == "pays in two tabs":
             yield from self._pay_in_two_tabs(tab)
-        elif self.habit == "pays late":
-            yield self.late_after
-            yield from self._pay(tab, is_late=True)
-        else:
+        elif habit == "changes the order at the bank":
+            self.record.total *= 2
+            yield from self._post("", total=str(self.record.total))
             yield from self._pay(tab)
-        if self.habit == "pays" and tab.provider not in ("sadad", "obh") and random.random() < REFUNDED_SHARE:
-            yield from self._get_refunds()
+            yield from self._pay((yield from self._reach_a_bank()))
+        elif habit == "pays late":
+            yield 2 * WINDOW + 30
+            yield from self._pay(tab, comes_back=random.random() < 0.5)
+        else:
+            yield from self._pay(tab, comes_back=habit != "never returns")
+        if habit == "pays, and is refunded" and (bank := self.server.banks.get(tab.provider)):
+            yield from self._get_refunds(random.choice(REFUNDS[bank.refunds]))
+
+    def _post(self, action: str, **form: str) -> Steps[Page]:
+        return self._insist(partial(self.site.browser.post, f"/orders/{self.record.order}/{action}", **form))
 
     def _insist(self, request: Callable[[], Page]) -> Steps[Page]:
         """Like a person, press again when the connection drops."""
         for _ in range(20):
             with suppress(Dropped):
-                return request()
+                if (page := request()).status >= 400 and page.status != 409:
+                    raise RuntimeError(f"A page answered {page.status}.")
+                return page
             yield 0.5
         raise RuntimeError("The shop never answered.")
 
-    def _reach_a_bank(self, **form: str) -> Steps[BankPage | None]:
-        """Press Pay, wait once for a page that reloads, and then try another bank."""
+    def _reach_a_bank(self, *, replace: str = "") -> Steps[Tab | None]:
+        """Press Pay, wait once for a page that reloads, and then start over with another bank."""
         for _ in range(3):
-            fields = {"gateway": random.choice([*BANKS, ""]), "mobile": MOBILE, **form}
-            url = (
-                yield from self._insist(partial(self.browser.post, f"{self.order}pay/", **fields))
-            ).location
-            if "/obh/pay/" in url and (tab := (yield from self._open(url))):
-                return tab
-            form = {"start_over": "yes"}
+            account, gateway = random.choice(self.choices)
+            url = (yield from self._post("pay/", account=account, gateway=gateway, replace=replace)).location
+            if "/obh/pay/" in url:
+                if url != self.pay_page:
+                    self.pay_page, self.since = url, clock.now()
+                if tab := (yield from self._open_the_pay_page()):
+                    return tab
+            replace = "yes"
         return None
 
-    def _open(self, pay_page: str) -> Steps[BankPage | None]:
-        self.pay_page = pay_page
+    def _open_the_pay_page(self) -> Steps[Tab | None]:
         for _ in range(2):
-            page = yield from self._insist(partial(self.browser.get, pay_page))
-            if (tab := read_bank_page(page.location, page.body)) or not page.refresh:
+            page = yield from self._insist(partial(self.site.browser.get, self.pay_page))
+            if way := page.way_to(self.server.url):
+                self.record.tabs.append(tab := Tab(*self._go_to_the_bank(*way), self.pay_page, self.since))
                 return tab
+            if not page.refresh:
+                break
             yield page.refresh[0]
         return None
 
-    def _pay_in_two_tabs(self, first: BankPage) -> Steps[None]:
+    def _go_to_the_bank(self, url: str, fields: dict[str, str] | None) -> tuple[str, str]:
+        """Open the stand-in's page, and return its code and the payment's token."""
+        parts = urlsplit(url)
+        code, *path = parts.path.strip("/").split("/")
+        if not (bank := self.server.banks.get(code)):
+            return "obh", path[-1]
+        headers = Message()
+        headers["Referer"] = self.server.ledger.return_urls[0]
+        method, body = "POST" if fields else "GET", urlencode(fields or {}).encode()
+        request = Request(method, tuple(path), parts.query, headers, body)
+        if not isinstance(page := bank.route(request), Response) or page.status != 200:
+            raise RuntimeError(f"The page of {code} did not open.")
+        named = [*request.form.values(), *request.query.values(), *map(unquote, path)]
+        return code, next(each for each in named if bank.by_token(each))
+
+    def _pay_in_two_tabs(self, first: Tab) -> Steps[None]:
         """The second tab is another visit to the pay page, or a new checkout. Both are paid before either returns."""
         starts_over = random.random() < 0.5
-        second = yield from (
-            self._reach_a_bank(start_over="yes") if starts_over else self._open(self.pay_page)
-        )
-        payments = [
-            Payment(first, is_late=starts_over),
-            *([Payment(second, is_late=False)] if second else []),
-        ]
-        self.payments += payments
-        ways_back = [(payment, self._finish(payment.page, paid=True)) for payment in payments]
-        for payment, back in random.sample(ways_back, len(ways_back)):
-            yield from self._come_back(payment, back)
+        second = yield from self._reach_a_bank(replace="yes") if starts_over else self._open_the_pay_page()
+        ways_back = [(tab, self._finish(tab, paid=True)) for tab in (first, second) if tab]
+        for tab, back in random.sample(ways_back, len(ways_back)):
+            yield from self._come_back(tab, back)
 
-    def _pay(self, tab: BankPage | None, *, is_late: bool = False) -> Steps[None]:
-        if tab is None:
-            return
-        self.payments.append(payment := Payment(tab, is_late))
-        back = self._finish(tab, paid=True)
-        if self.habit != "never returns":
-            yield from self._come_back(payment, back)
+    def _pay(self, tab: Tab | None, *, comes_back: bool = True) -> Steps[None]:
+        if tab:
+            back = self._finish(tab, paid=True)
+            if comes_back:
+                yield from self._come_back(tab, back)
 
-    def _finish(self, tab: BankPage, *, paid: bool) -> Return:
+    def _finish(self, tab: Tab, *, paid: bool) -> Return:
+        tab.is_paid = paid
+        tab.is_late = tab.pay_page != self.pay_page or clock.now() > tab.since + 2 * WINDOW
         if tab.provider == "obh":
             return Return("GET", self.server.ledger.finish(tab.token, paid=paid), {})
         return self.server.banks[tab.provider].finish(tab.token, paid=paid)
 
-    def _come_back(self, payment: Payment, back: Return) -> Steps[None]:
-        payment.came_back = True
-        try:
-            page = self.browser.come_back(back)
-        except Dropped:
-            payment.was_cut_off = random.random() < 0.5
-            if payment.was_cut_off:
-                return
-            page = yield from self._insist(partial(self.browser.come_back, back))
+    def _come_back(self, tab: Tab, back: Return) -> Steps[None]:
+        tab.way_back = WayBack.REFUSED  # Unless it turns out better.
+        for _ in range(20):
+            began = clock.now()
+            try:
+                page = self.site.browser.come_back(back)
+                break
+            except Dropped:
+                # A killed process takes a moment to close its sockets.
+                if any(at > began - 1 for at in self.site.web_kills[-1:]) and random.random() < 0.5:
+                    tab.way_back = WayBack.KILLED
+                    return
+            yield 0.5
+        else:
+            raise RuntimeError("The shop never answered.")
+        if page.status < 400:
+            tab.way_back = WayBack.ANSWERED
         if "/obh/" in page.location:
-            yield from self._insist(partial(self.browser.get, page.location))
+            yield from self._insist(partial(self.site.browser.get, page.location))
 
-    def _get_refunds(self) -> Steps[None]:
+    def _get_refunds(self, amounts: list[int]) -> Steps[None]:
         """Staff send each refund three times under its key, whatever they were told."""
-        for key, amount in enumerate(random.choice(REFUNDS)):
-            self.refunds_asked.append(amount)
-            send = partial(self.browser.post, f"{self.order}refund/", amount=str(amount), key=f"refund-{key}")
+        for key, amount in enumerate(amounts):
+            self.record.refunds_asked.append(amount)
             for _ in range(3):
-                yield 2
-                yield from self._insist(send)
+                yield 1
+                yield from self._post("refund/", amount=str(amount), key=f"refund-{key}")

@@ -16,6 +16,8 @@ ADDRESSES = {
     "https://sadad.shaparak.ir": "SADAD_URL",
     "https://bpm.shaparak.ir/pgwchannel": "MELLAT_URL",
     "https://api.mydigipay.com/digipay/api": "DIGIPAY_URL",
+    "https://sep.shaparak.ir": "SAMAN_URL",
+    "https://gateway.zibal.ir": "ZIBAL_URL",
 }
 
 

@@ -1,6 +1,6 @@
 """Drives the two other Django payment apps from checkout to receipt, as a shop that uses them would.
 
-Use them inside `configured(settings)`, where `settings` joins `settings()` of all four stand-in banks.
+Use them inside `configured(settings)`, where `settings` joins `settings()` of all the stand-in banks.
 """
 
 import secrets
@@ -52,7 +52,9 @@ class Shop:
         self.settings, self.browser = settings, Client()
 
     def call_back(self, back):
-        if back.method == "POST":
+        if back.as_json:
+            self.browser.post(back.url, back.fields, content_type="application/json")
+        elif back.method == "POST":
             self.browser.post(back.url, back.fields)
         else:
             self.browser.get(f"{back.url}{'&' if '?' in back.url else '?'}{urlencode(back.fields)}")
@@ -61,7 +63,7 @@ class Shop:
 class IranianPayment(Shop):
     """django-iranian-payment. Its Sadad and Digipay need `suit(banks)` first."""
 
-    banks = ("zarinpal", "sadad", "mellat", "digipay")
+    banks = ("zarinpal", "sadad", "mellat", "digipay", "saman", "zibal")
 
     @staticmethod
     def suit(banks):
@@ -73,7 +75,8 @@ class IranianPayment(Shop):
         banks = {bank: {} for bank in self.banks}
         for name, value in self.settings.items():
             bank, _, key = name.lower().partition("_")
-            banks[bank][key] = value
+            if bank in banks:
+                banks[bank][key] = value
         banks["mellat"]["settle_mode"] = "verify_only"
         banks["digipay"]["provider_id"] = "unused"
         return {"gateways": banks, "return_url": "/thanks/"}
@@ -87,7 +90,7 @@ class IranianPayment(Shop):
             mobile=MOBILE,
         )
         method, fields = row.raw.get("redirect_method", "GET"), row.raw.get("redirect_fields", {})
-        return Checkout(row, row.authority, method, readdress(url, self.settings), fields)
+        return Checkout(row, str(row.authority), method, readdress(url, self.settings), fields)
 
     def come_back(self, checkout, back):
         """Send the bank's callback to the app, and return whether it counts the order as paid."""
@@ -104,7 +107,7 @@ class IranianPayment(Shop):
 class AzBankGateways(Shop):
     """az-iranian-bank-gateways."""
 
-    banks = {"zarinpal": "ZARINPAL", "sadad": "BMI", "mellat": "MELLAT"}
+    banks = {"zarinpal": "ZARINPAL", "sadad": "BMI", "mellat": "MELLAT", "saman": "SEP", "zibal": "ZIBAL"}
 
     def configuration(self):
         settings = self.settings
@@ -120,6 +123,8 @@ class AzBankGateways(Shop):
                 "USERNAME": settings["MELLAT_USERNAME"],
                 "PASSWORD": settings["MELLAT_PASSWORD"],
             },
+            "SEP": dict.fromkeys(("MERCHANT_CODE", "TERMINAL_CODE"), settings["SAMAN_TERMINAL_ID"]),
+            "ZIBAL": {"MERCHANT_CODE": settings["ZIBAL_MERCHANT"]},
         }
 
     def checkout(self, bank, amount):
@@ -133,7 +138,7 @@ class AzBankGateways(Shop):
         row = client.ready()
         page = client.get_gateway()
         url = readdress(page["url"], self.settings)
-        return Checkout(row, row.reference_number, page["method"], url, page["params"])
+        return Checkout(row, str(row.reference_number), page["method"], url, page["params"])
 
     def come_back(self, checkout, back):
         """Send the bank's callback to the app, and return whether it counts the order as paid."""
