@@ -1,6 +1,7 @@
 """The guide's gateway passes the contract and takes a payment, and wrong providers fail the contract."""
 
 import ast
+import io
 import re
 import sys
 import unittest
@@ -8,38 +9,50 @@ from dataclasses import replace
 from importlib import import_module
 
 import pytest
-import requests
-from django.test import TestCase, override_settings
-from urllib3 import Retry
+import responses
+from django.core.management import call_command
+from django.test import override_settings
 
-from obh_django import providers, testing
-from obh_django.providers import Callback, Declined, Expired, Inquiry, Paid, Refunded, Returned, Setting
+from obh_django import providers, services, testing
+from obh_django.providers import (
+    Callback,
+    Declined,
+    Expired,
+    Inquiry,
+    Paid,
+    Refunded,
+    Returned,
+    Setting,
+    registry,
+)
+from obh_django.services.bank import trial
 from obh_django.testing import OBH, BankContract
-from tests.helpers import ROOT, free_port, start
-from tests.test_docs import ENV, run, serving
-
-GUIDE = (ROOT / "docs/adding-a-gateway.md").read_text()
+from tests.helpers import ROOT, attempts, start
+from tests.outside import ENV, GUIDE, guides_command, run, write_the_guides_files
 
 
-def write_the_guides_files(folder):
-    for name, code in re.findall(r"```\w+\n# (\S+\.(?:py|toml))\n(.*?)```", GUIDE, re.S):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(code)
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guide")
+    write_the_guides_files(folder)
+    return folder
 
 
 @pytest.fixture(scope="module", autouse=True)
-def acme(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("guide")
-    write_the_guides_files(folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        with override_settings(OBH_PROVIDERS=["acme.Acme"]):
-            yield import_module("acme").Acme
+def acme(package):
+    with pytest.MonkeyPatch.context() as patch, override_settings(OBH_PROVIDERS=["acme.Acme"]):
+        patch.syspath_prepend(package)
+        yield import_module("acme").Acme
+    # Other tests expect that there is no such package.
+    del sys.modules["acme"]
+    registry._load.cache_clear()
 
 
 @pytest.mark.slow
-class AcmeTests(BankContract, TestCase):
-    bank = "acme"
+def test_the_guides_own_project_passes_the_contract(package):
+    env = ENV | {"PYTHONPATH": str(ROOT)}
+    output = run(sys.executable, *guides_command("-m django test"), cwd=package, env=env)
+    assert f"Ran {sum(name.startswith('test_') for name in dir(BankContract))} tests" in output
 
 
 def test_a_shops_tests_can_use_it(obh):
@@ -53,14 +66,31 @@ def test_the_kit_hides_its_real_credentials_with_or_without_a_stand_in(acme, sta
     monkeypatch.setattr(acme, "stand_in", stand_in)
     monkeypatch.setenv("OBH_ACME_KEY", "real-key")
     settings.OBH_ACME_URL = "http://127.0.0.1:1"
-    settings.OBH_ACCOUNTS = {"branch": {"ACME_KEY": "real-key", "ACME_URL": "http://127.0.0.1:1"}}
+    settings.OBH_ACCOUNTS = {
+        "branch": {"ACME_KEY": "real-key", "ACME_URL": "http://127.0.0.1:1", "GATEWAYS": "acme"},
+        "outlet": {"ACME_KEY": "real-key", "SAMAN_TERMINAL_ID": "123", "GATEWAYS": "acme,saman"},
+    }
     with OBH() as obh:
-        assert obh.pay(start("1")).provider == "obh"
-        assert obh.pay(start("2", account="branch")).provider == ("acme" if stand_in else "obh")
+        paid_at = [obh.pay(start(name, account=name)).provider for name in ("default", "branch", "outlet")]
+        assert paid_at == (["obh", "acme", "acme"] if stand_in else ["obh", "obh", "saman"])
+        obh.use_bank("saman")
+        assert [gateway.code for gateway in services.list_gateways()] == ["saman"]
         assert not any(b"real-key" in call.body for call in obh.calls)
         if not stand_in:
             with pytest.raises(ValueError, match="stand_in"):
                 obh.use_bank("acme")
+
+
+def test_obh_check_follows_a_payment_through_it_and_hides_its_key(obh, settings, monkeypatch):
+    obh.use_bank("acme")
+    monkeypatch.setattr(trial.time, "sleep", lambda seconds: obh.open_tab(attempts().get()).pay().come_back())
+    with responses.RequestsMock(passthru_prefixes=("http://127.0.0.1",)) as shop:
+        shop.post(re.compile("http://testserver/"), status=404)
+        call_command("obh_check", stdout=(report := io.StringIO()))
+    call_command("obh_check", "--pay", "acme", stdout=(transcript := io.StringIO()))
+    assert re.search("Acme: .* try --pay", report.getvalue())
+    assert transcript.getvalue().count('{"key": "[secret]"') == len(obh.calls) - 1 == 3
+    assert (settings.OBH_ACME_KEY in transcript.getvalue(), obh.kept()) == (False, 10_000)
 
 
 def changing(method, change):
@@ -169,47 +199,3 @@ def is_documented(name):
 def test_the_guide_names_all_that_is_exported():
     names = {*providers.__all__, *testing.__all__} - {"OBH", "OBHTestMixin"}
     assert [name for name in names if not re.search(rf"\b{name}\b", GUIDE)] == []
-
-
-@pytest.mark.install
-def test_installed_in_a_package_of_its_own_it_passes_the_contract_and_takes_a_payment(tmp_path):
-    package, python = tmp_path / "package", tmp_path / "venv/bin/python"
-    write_the_guides_files(package)
-    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    run(python, "-m", "pip", "install", ROOT, package, cwd=tmp_path)
-    (package / "acme").rename(tmp_path / "source")  # From here on, only the installed copy can be imported.
-    assert not re.search("cryptography|pytest", run(python, "-m", "pip", "list", cwd=tmp_path))
-
-    contract, stand_in = re.findall(r"^python (.*)", GUIDE, re.M)
-    tests = [name for name in dir(BankContract) if name.startswith("test_")]
-    assert f"Ran {len(tests)} tests" in run(python, *contract.split(), cwd=package)
-
-    shop_port, bank_port = free_port(), free_port()
-    shop, bank = f"http://127.0.0.1:{shop_port}/obh/", f"http://127.0.0.1:{bank_port}"
-    env = ENV | {"DJANGO_SETTINGS_MODULE": "settings", "OBH_SIMULATOR": "true"}
-    env |= {
-        "OBH_RETURN_URL": f"{shop}return/",
-        "OBH_ACME_URL": f"{bank}/acme",
-        "OBH_ACME_KEY": "key-of-default",
-    }
-
-    def shell(code):
-        code = f"from obh_django import models, services; print({code})"
-        return run(python, "-m", "django", "shell", "-v0", "-c", code, cwd=package, env=env).strip()
-
-    run(python, "-m", "django", "migrate", cwd=package, env=env)
-    with (
-        serving(python, f"{stand_in} --port {bank_port} --shop {shop}", package, ENV),
-        serving(python, f"-m django runserver {shop_port} --noreload", package, env),
-        requests.Session() as browser,
-    ):
-        browser.trust_env, browser.headers["Referer"] = False, shop
-        browser.mount(
-            "http://", requests.adapters.HTTPAdapter(max_retries=Retry(60, backoff_factor=0.1, backoff_max=1))
-        )
-        browser.get(bank)
-        page = browser.get(shell("services.start_payment(7, amount=250_000, description='Tea').checkout_url"))
-        browser.post(page.url, {"action": "pay"})
-        [payment] = browser.get(f"{bank}/control/ledger").json()["banks"]["acme"].values()
-    assert (payment["state"], payment["amount"]) == ("kept", 250_000)
-    assert shell("models.PaymentAttempt.objects.get().outcome") == "paid"

@@ -30,7 +30,8 @@ class PaymentTests(ContractCase):
         self.assertEqual(attempt.fee, payment.fee)
         self.assertIn(attempt.masked_card_number or payment.card, payment.card)
         self.assertTrue(attempt.reference_number, "The customer has no number to quote.")
-        self.assertIn(attempt.reference_number, repr(payment))
+        numbers = (payment.receipt, payment.reference_number, payment.order_number, payment.token)
+        self.assertIn(attempt.reference_number, numbers)
 
     def test_a_browser_finds_its_way_to_the_banks_page_and_back(self) -> None:
         attempt = self.prepare()
