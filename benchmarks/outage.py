@@ -1,152 +1,174 @@
-"""What a provider that hangs, with 50 tabs waiting on it, does to the rest of the shop."""
+"""What one bank's trouble does to the rest of the shop, when a crowd arrives at the same moment."""
 
 import os
-import threading
 import time
+from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
 from functools import partial
-from statistics import median
 
-from benchmarks.payments import AMOUNT, at_the_bank, prepare, token_of
-from benchmarks.remote import finish
-from benchmarks.shop.browser import Browser, Page, read_bank_page
+from django.core.management import call_command
+from django.db import connection
+
+from benchmarks.shop.crowd import Crowd
 from benchmarks.shop.site import Site
 from benchmarks.support import environment, free_port
 from example_project.shop.models import Order, Product
-from obh_django.models import PaymentAttempt, ProviderState
+from obh_django.models import BankSession
 from obh_django.testing.server import StandIn
 from obh_django.testing.standalone import serve_shop
+from obh_django.testing.web import Operation, Request, Response
 
-TABS = 50
-OTHER_BANK = "zarinpal"
-#: Seconds. The watch is long enough to take in one of the probes that look for the outage's end.
-QUIET, LONGEST_UNKNOWN, WATCH = 8, 90, 45
-FEWEST_SAMPLES = 3
-
-
-class Timer:
-    """Repeats an action in the background, and notes when it began and how long it took."""
-
-    def __init__(
-        self, pool: ThreadPoolExecutor, action: Callable[[], object], pause: float, stop: threading.Event
-    ) -> None:
-        self.samples: list[tuple[float, float]] = []
-        self._running = pool.submit(self._repeat, action, pause, stop)
-
-    def _repeat(self, action: Callable[[], object], pause: float, stop: threading.Event) -> None:
-        while not stop.wait(pause):
-            began = time.monotonic()
-            action()
-            self.samples.append((began, time.monotonic() - began))
-
-    def wait_for_samples(self, since: float) -> None:
-        while sum(began >= since for began, _took in self.samples) < FEWEST_SAMPLES:
-            self.raise_any_error()
-            time.sleep(0.1)
-
-    def raise_any_error(self) -> None:
-        if self._running.done():
-            self._running.result()
+#: The other bank cannot be asked about a payment, so a callback that is lost there is a lost sale.
+BANK, OTHER_BANK = "mellat", "sadad"
+#: The threads of each of the two workers. Uvicorn starts one for every request.
+SERVERS = {"gunicorn, 2 workers of 32 threads": 32, "uvicorn, 2 workers with a pool each": None}
+TROUBLES = ("is healthy", "hangs", "hangs on verify", "is slow")
+HOME_PAGE_INTERVAL = 0.25
 
 
-def watch(timers: list[Timer], seconds: float) -> None:
-    began = time.monotonic()
-    time.sleep(seconds)
-    for timer in timers:
-        timer.wait_for_samples(began)
+@dataclass(frozen=True)
+class Size:
+    at_once: int
+    #: For this long, one more customer arrives each second, and one comes back from the other bank.
+    seconds: int
+    timeout: float
+    deadline: float
+    slow_call: float
+
+    @classmethod
+    def at(cls, scale: float) -> "Size":
+        """A small run only shows that the measure works, and need not wait out the real time limits."""
+        pace = min(max(scale, 0.2), 1)
+        return cls(max(round(120 * scale), 8), max(round(28 * scale), 8), 10 * pace, 25 * pace, 5 * pace)
 
 
-def buy_and_pay(browser: Browser, server: StandIn, product: int) -> None:
-    order = browser.post(f"/buy/{product}/").location
-    page = browser.get(browser.post(f"{order}pay/", gateway=OTHER_BANK).location)
-    bank_page = read_bank_page(page.location, page.body)
-    assert bank_page
-    browser.come_back(finish(server, *bank_page))
-    assert server.banks[OTHER_BANK].payments[bank_page.token].state == "kept"
+class TroubledBank:
+    """Gives the stand-in its trouble, and notes from the bank's side when verifies failed."""
+
+    def __init__(self, banks: StandIn, trouble: str, size: Size) -> None:
+        self.banks, self.trouble, self.size = banks, trouble, size
+        self.first_verifies: dict[str, float] = {}
+        bank = banks.banks[BANK]
+        vars(bank)["route"] = partial(self._route, bank.route)
+        if trouble.startswith("hangs"):
+            bank.faults.inject("hang", times=None, on="verify" if trouble == "hangs on verify" else "any")
+
+    def _route(self, route: Callable[[Request], Operation | Response], request: Request) -> object:
+        answer = route(request)
+        if not isinstance(answer, Operation):
+            return answer
+        if answer.kind == "verify":
+            self.first_verifies.setdefault(answer.target, time.monotonic())
+        return replace(answer, run=partial(self._slowly, answer)) if self.trouble == "is slow" else answer
+
+    def _slowly(self, operation: Operation, fault: str | None) -> Response:
+        self.banks.closing.wait(self.size.slow_call)
+        return operation.run(fault)
+
+    def third_failure(self) -> float | None:
+        """A verify that hangs has failed once the shop's timeout is over."""
+        if self.trouble != "hangs on verify":
+            return None
+        assert len(self.first_verifies) >= 3, "Fewer than three customers came back from the bank."
+        return sorted(self.first_verifies.values())[2] + self.size.timeout
 
 
-def wait_in_a_tab(browser: Browser, load: Callable[[], Page], after: float, stop: threading.Event) -> int:
-    """Reload as the page asks, or every five seconds if it does not. Return the number of loads."""
-    loads = 0
-    while not stop.wait(after):
-        page, loads, after = load(), loads + 1, 5
-        if page.location:
-            load, after = partial(browser.get, page.location), 0
-        elif page.refresh:
-            load, after = partial(browser.get, page.refresh[1]), page.refresh[0]
-    return loads
+def new_orders(count: int) -> list[str]:
+    product = Product.objects.create(name="Tea", price=500_000, stock=count)
+    orders = Order.objects.bulk_create(Order(product=product) for _ in range(count))
+    return [order.get_absolute_url() for order in orders]
 
 
-def first_loads(browser: Browser, server: StandIn, provider: str) -> list[Callable[[], Page]]:
-    """Half the customers are on their way to the bank, and half have paid and are on their way back."""
-    loads: list[Callable[[], Page]] = []
-    for _ in range(TABS // 2):
-        back = finish(server, provider, token_of(at_the_bank(provider)))
-        loads += [
-            partial(browser.get, prepare(provider).get_absolute_url()),
-            partial(browser.come_back, back),
-        ]
-    return loads
+def warm_up(crowd: Crowd) -> None:
+    """Each worker's first requests are slow."""
+
+    def buy(order: str, gateway: str) -> None:
+        crowd.load_home_page()
+        if tab := crowd.go_to_the_bank(order, gateway):
+            crowd.pay_and_come_back(tab)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(buy, new_orders(8), [BANK, OTHER_BANK] * 4))
+    assert len(crowd.callbacks) == 8, crowd.errors
 
 
-def wait_until_known(provider: str) -> float:
-    give_up_at = time.monotonic() + LONGEST_UNKNOWN
-    while not ProviderState.current().filter(provider=provider, down_at__isnull=False).exists():
-        assert time.monotonic() < give_up_at, "The outage never became known."
-        time.sleep(0.1)
-    return time.monotonic()
+def timetable(crowd: Crowd, size: Size) -> list[tuple[float, Callable[[], None]]]:
+    """When each visitor comes, in seconds from the first moment."""
+    arrivals = [0] * size.at_once + list(range(1, size.seconds))
+    # One in four insists on the troubled bank. The rest take any, and that one is the shop's first choice.
+    visits: list[tuple[float, Callable[[], None]]] = [
+        (at, partial(crowd.buy, order, "" if index % 4 else BANK))
+        for index, (at, order) in enumerate(zip(arrivals, new_orders(len(arrivals)), strict=True))
+    ]
+    for second, order in enumerate(new_orders(size.seconds)):
+        tab = crowd.go_to_the_bank(order, OTHER_BANK)
+        assert tab, crowd.errors
+        visits.append((second, partial(crowd.pay_and_come_back, tab)))
+    loads = range(round(size.seconds / HOME_PAGE_INTERVAL))
+    visits += [(index * HOME_PAGE_INTERVAL, crowd.load_home_page) for index in loads]
+    return sorted(visits, key=lambda visit: visit[0])
 
 
-def hang(provider: str, scale: float) -> None:
-    port, stop = free_port(), threading.Event()
-    product = Product.objects.create(name="Tea", price=AMOUNT, stock=10_000).pk
-    with serve_shop(f"http://127.0.0.1:{port}/obh/", 0) as server:
-        os.environ.update(environment(server, hosted=False))
-        with Site(port, threads=1, loops=1) as site, ThreadPoolExecutor(TABS + 2) as pool:
-            browser, loads = site.browser, first_loads(site.browser, server, provider)
-            for _ in range(8):  # Each worker's first requests are slow.
-                buy_and_pay(browser, server, product)
-                browser.get("/")
-            try:
-                home = Timer(pool, partial(browser.get, "/"), 0.05, stop)
-                payments = Timer(pool, partial(buy_and_pay, browser, server, product), 0.5, stop)
-                watch([home, payments], QUIET * scale)
-                server.own_faults[provider].inject("hang", times=None)
-                hung_at = time.monotonic()
-                tabs = [
-                    pool.submit(wait_in_a_tab, browser, load, 5 * index / TABS, stop)
-                    for index, load in enumerate(loads)
-                ]
-                known_at = wait_until_known(provider)
-                watch([home, payments], max(WATCH * scale, 8))
-            finally:
-                stop.set()
-    assert not Order.objects.filter(is_paid=False).exists()
-    made = sum(tab.result() for tab in tabs)
-    print(f"{provider} hangs: known after {known_at - hung_at:.1f} s; {TABS} tabs made {made} loads")
-    report("home page", home, hung_at, known_at)
-    report(f"payments through {OTHER_BANK}", payments, hung_at, known_at)
+def run(threads: int | None, trouble: str, size: Size, healthy_worst: float | None) -> float:
+    """Print what the visitors met, and return the home page's worst time."""
+    call_command("flush", interactive=False, verbosity=0)
+    port = free_port()
+    with serve_shop(f"http://127.0.0.1:{port}/obh/", 0) as banks:
+        os.environ.update(environment(banks, hosted=False), OBH_GATEWAYS=f"{BANK},{OTHER_BANK}")
+        with Site(port, threads=threads, workers=2, loops=2) as site:
+            warm_up(Crowd(site.browser, banks))
+            crowd = Crowd(site.browser, banks)
+            visits = timetable(crowd, size)
+            bank = TroubledBank(banks, trouble, size)
+            with ThreadPoolExecutor(len(visits)) as pool:
+                began, running = time.monotonic(), {}
+                for at, visit in visits:
+                    time.sleep(max(0, began + at - time.monotonic()))
+                    running[pool.submit(visit)] = visit
+                wait([each for each, visit in running.items() if visit == crowd.load_home_page])
+                crowd.closing.set()
+                # Calls that hang end now, so that the last customers are answered without a long wait.
+                banks.closing.set()
+            for each in running:
+                each.result()
+    report(crowd, bank, began, healthy_worst)
+    return max(crowd.home_page_seconds)
 
 
-def report(name: str, timer: Timer, hung_at: float, known_at: float) -> None:
-    timer.raise_any_error()
-    samples = timer.samples
-    quiet = [took * 1000 for began, took in samples if began + took < hung_at]
-    meanwhile = [took for began, took in samples if began + took >= hung_at and began < known_at]
-    known = [took * 1000 for began, took in samples if began >= known_at]
-    print(f"  {name}: quiet median {median(quiet):.1f} ms; worst before it was known {max(meanwhile):.1f} s")
-    print(
-        f"    once known: {len(known)} made, median {median(known):.1f} ms, "
-        f"ratio {median(known) / median(quiet):.2f}, worst {max(known) / 1000:.1f} s",
-        flush=True,
-    )
+def report(crowd: Crowd, bank: TroubledBank, began: float, healthy_worst: float | None) -> None:
+    worst = max(crowd.home_page_seconds)
+    ratio = f", {worst / healthy_worst:.2f} times the healthy one" if healthy_worst else ""
+    tokens = [tab.token for tab in crowd.callbacks if tab.provider == OTHER_BANK]
+    stored = sum(bool(each.callbacks) for each in BankSession.objects.filter(token__in=tokens))
+    sent = [departure.asked_at for departure in crowd.departures if departure.bank == BANK]
+    print(f"  {BANK} {bank.trouble}")
+    print(f"    the home page's worst time: {worst:.2f} s{ratio}")
+    print(f"    requests that got an error, or no answer: {len(crowd.errors)}")
+    for error, count in Counter(crowd.errors).most_common():
+        print(f"      {count} times: {error}")
+    print(f"    callbacks from {OTHER_BANK}: {stored} of {len(tokens)} stored")
+    print(f"    customers sent to {BANK}: {len(sent)}", flush=True)
+    if failed_at := bank.third_failure():
+        later = sum(departure.asked_at > failed_at for departure in crowd.departures)
+        print(
+            f"    three payments had failed to verify after {failed_at - began:.1f} s; of the {later} customers "
+            f"sent to a bank since, {sum(at > failed_at for at in sent)} went to {BANK}",
+            flush=True,
+        )
 
 
 def measure(scale: float) -> None:
-    # A small run only shows that the measure works, and need not wait out the real time limits.
-    os.environ.update(OBH_TIMEOUT=f"{max(10 * scale, 2):.1f}", OBH_DEADLINE=f"{max(25 * scale, 5):.1f}")
-    for provider in ("mellat", "obh"):
-        hang(provider, scale)
-        PaymentAttempt.objects.update(check_at=None)
-        ProviderState.current().delete()
+    size = Size.at(scale)
+    os.environ.update(OBH_TIMEOUT=str(size.timeout), OBH_DEADLINE=str(size.deadline))
+    with connection.cursor() as cursor:
+        cursor.execute("SHOW max_connections")
+        print(f"PostgreSQL allows {cursor.fetchone()[0]} connections.")
+    print(f"{size.at_once} customers at once, then one a second, for {size.seconds} s.")
+    print(f"A call times out after {size.timeout:g} s, and a slow one takes {size.slow_call:g} s.")
+    for server, threads in SERVERS.items():
+        print(server, flush=True)
+        healthy_worst = run(threads, TROUBLES[0], size, None)
+        for trouble in TROUBLES[1:]:
+            run(threads, trouble, size, healthy_worst)

@@ -17,6 +17,10 @@ class Dropped(Exception):
     """The shop's worker died, or is not there yet."""
 
 
+class ErrorPage(Exception):
+    """The shop answered with an error's status."""
+
+
 class BankPage(NamedTuple):
     provider: str
     token: str
@@ -77,5 +81,5 @@ class Browser:
         except (OSError, HTTPException) as error:
             raise Dropped(type(error).__name__) from None
         if page.status >= 400 and page.status != 409:
-            raise RuntimeError(f"{re.sub('[0-9a-f-]{36}', '<id>', parts.path)} answered {page.status}.")
+            raise ErrorPage(f"{re.sub('[0-9a-f-]{36}', '<id>', parts.path)} answered {page.status}.")
         return page

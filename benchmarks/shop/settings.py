@@ -7,6 +7,8 @@ globals().update({name: value for name, value in vars(example).items() if name.i
 INSTALLED_APPS = example.INSTALLED_APPS
 ALLOWED_HOSTS = ["127.0.0.1", "testserver"]
 ROOT_URLCONF = "benchmarks.shop.urls"
+if pool_size := example.env.int("DATABASE_POOL_SIZE", 0):
+    example.DATABASES["default"]["OPTIONS"] = {"pool": {"min_size": 4, "max_size": pool_size}}
 OBH_ACCOUNTS = {"hosted": {"SERVICE_KEY": SERVICE_KEY}}
 # Faults are made on purpose, so only errors that nobody expected are shown.
 LOGGING = {

@@ -1,4 +1,4 @@
-"""The example shop as it runs in production: gunicorn with four workers, and `retry-pending --loop`."""
+"""The example shop as it runs in production: a web server with several workers, and `retry-pending --loop`."""
 
 import os
 import random
@@ -13,12 +13,24 @@ from typing import Self
 
 from benchmarks.shop.browser import Browser, Dropped
 
+#: Under ASGI every request has a connection of its own, so a crowd would use up PostgreSQL's 100 without a pool.
+POOLED_CONNECTIONS = 90
+
 
 class Site:
-    def __init__(self, port: int, *, threads: int, loops: int) -> None:
-        gunicorn = f"-m gunicorn benchmarks.shop.wsgi -b 127.0.0.1:{port} -w 4 --threads {threads} --preload"
-        env = os.environ | {"DATABASE_URL": os.environ["DATABASE_URL"] + "?conn_max_age=600"}
-        self.master = subprocess.Popen([sys.executable, *gunicorn.split(), "--log-level=critical"], env=env)
+    """Gunicorn's workers each have `threads` threads. With None, uvicorn serves it instead."""
+
+    def __init__(self, port: int, *, threads: int | None, loops: int, workers: int = 4) -> None:
+        if threads:
+            server = f"gunicorn benchmarks.shop.wsgi -b 127.0.0.1:{port} --threads {threads} --preload"
+            env = {"DATABASE_URL": os.environ["DATABASE_URL"] + "?conn_max_age=600"}
+        else:
+            server = f"uvicorn benchmarks.shop.asgi:application --port {port} --lifespan off"
+            env = {"DATABASE_POOL_SIZE": str(POOLED_CONNECTIONS // workers)}
+        self.master = subprocess.Popen(
+            [sys.executable, "-m", *server.split(), f"--workers={workers}", "--log-level=critical"],
+            env=os.environ | env,
+        )
         self.loops = [self._start_loop() for _ in range(loops)]
         self.browser = Browser(port)
         self.kills: Counter[str] = Counter()
