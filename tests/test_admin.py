@@ -1,4 +1,6 @@
 import re
+from datetime import timedelta
+from html import unescape
 
 import pytest
 from django.contrib.auth.models import Permission
@@ -7,7 +9,6 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from obh_django import services
-from obh_django.admin import finding, operations
 from obh_django.models import Reason
 from obh_django.signals import payment_completed
 from tests.helpers import (
@@ -37,6 +38,12 @@ def listed(staff, **query):
 
 def buttons(client, attempt):
     return re.findall(r'formaction="[^"]+/(\w+)/"', client.get(f"{LIST}{attempt.pk}/change/").text)
+
+
+def advice(client, attempt):
+    """What the attempt's page says to do, by the title of each review."""
+    page = unescape(page_of(client, attempt).text)
+    return dict(re.findall(r"<h2>(.*)</h2>\s*<p>.*</p>\s*<p><strong>What to do:</strong> (.*)</p>", page))
 
 
 def act(staff, action, selection, **extra):
@@ -99,10 +106,15 @@ def test_the_list_links_the_order_and_names_both_units(obh, staff):
 
 
 def test_the_list_warns_when_retry_pending_is_not_running(staff, clock):
+    assert "retry-pending has never run" in staff.get(LIST).text
+    services.retry_pending()
+    assert "obh-alarm" not in staff.get(LIST).text
     prepare()
-    assert "overdue" not in staff.get(LIST).text
     clock.advance(minutes=10)
-    assert "overdue" in staff.get(LIST).text
+    assert "retry-pending has not run in the last five minutes. Its last run:" in staff.get(LIST).text
+    services.retry_pending()
+    attempts().update(check_at=clock() - timedelta(minutes=6))
+    assert "Work is overdue" in staff.get(LIST).text
 
 
 def test_search_finds_what_a_customer_can_quote(obh, staff):
@@ -137,7 +149,7 @@ def test_filters(obh, staff, settings):
 
 
 def test_paging_goes_on_past_where_counting_stopped(staff, monkeypatch):
-    monkeypatch.setattr(finding, "COUNT_AHEAD", 60)
+    monkeypatch.setattr("obh_django.admin.finding.COUNT_AHEAD", 60)
     first, *_others = [prepare(number) for number in range(101)]
     assert "Counting stopped" in staff.get(LIST).text
     assert listed(staff, p=3) == [first]
@@ -151,12 +163,12 @@ def test_only_the_buttons_that_apply_are_shown(obh, staff):
     assert buttons(staff, obh.fail(start("5"))) == []
 
 
-@pytest.mark.parametrize("reason", Reason)
-def test_every_reason_is_explained_and_outside_text_stays_text(staff, reason):
+def test_every_reason_is_explained_and_outside_text_stays_text(staff):
     attempt = start(description="<i>tea</i>")
-    attempts().update(review_reasons={reason: "<i>why</i>"})
-    page = staff.get(f"{LIST}{attempt.pk}/change/").text
-    assert re.search(r"</h2>\s*<p>.{40,}</p>\s*<p><strong>What to do:</strong> .{40,}</p>", page)
+    attempts().update(review_reasons=dict.fromkeys(Reason, "<i>why</i>"))
+    page = page_of(staff, attempt).text
+    explained = re.findall(r"</h2>\s*<p>.{40,}</p>\s*<p><strong>What to do:</strong> .{40,}</p>", page)
+    assert len(explained) == len(Reason)
     assert history(attempt)[0].request_id in page
     assert "<i>" not in page
     assert attempt.get_absolute_url() not in page
@@ -219,7 +231,7 @@ def test_checking_resends_under_atomic_requests_and_an_outage_is_a_message(obh, 
 
 
 def test_a_large_selection_is_left_for_retry_pending(obh, staff):
-    selection = [prepare(number) for number in range(operations.MAX_CHECKED_AT_ONCE + 1)]
+    selection = [prepare(number) for number in range(21)]
     assert "21 were left for retry-pending" in act(staff, "check", selection[:1], select_across=1).text
     assert (len(obh.calls), services.retry_pending().resent) == (0, 21)
 
@@ -270,7 +282,7 @@ def test_each_page_makes_a_constant_number_of_queries(obh, staff, order):
             assert staff.get(url).status_code == 200
         return len(queries)
 
-    attempt = obh.fail(start(order))
+    attempt, _sibling = obh.fail(start(order)), obh.fail(start(order))
     pages = [LIST, f"{LIST}{attempt.pk}/change/", f"{LIST}totals/"]
     before = [count(url) for url in pages]
     for _ in range(5):

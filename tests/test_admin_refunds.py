@@ -108,3 +108,19 @@ def test_a_row_that_was_shown_as_skipped_is_skipped(obh, staff):
     services.mark_refunded(second.current().get(order_id="1", number=1))
     confirm(staff, page)
     assert [fresh(each).outcome for each in (second, other)] == ["review", "paid"]
+
+
+def test_changing_the_amount_keeps_the_note(staff, paid):
+    amount_page = submit(staff, ask_refund(staff, paid, "10000"), edit="", note="A broken cup")
+    assert "A broken cup</textarea>" in submit(staff, amount_page, amount="20000").text
+
+
+def test_a_bank_that_only_reverses_says_so_before_anything_is_confirmed(obh, staff, clock):
+    obh.use_bank("saman")
+    attempt = obh.pay(start())
+    assert "Saman can only reverse a whole payment" in (page := ask_refund(staff, attempt, "10000").text)
+    assert 'name="confirm"' not in page
+    assert 'name="confirm"' in ask_refund(staff, attempt, "50000").text
+    clock.advance(hours=1)
+    assert buttons(staff, attempt) == ["refund"]
+    assert "within 45 minutes" in page_of(staff, attempt).text

@@ -1,17 +1,21 @@
 """What staff are told is what happened, and what they decide applies to what they saw."""
 
 import re
+from datetime import timedelta
 
 import pytest
 from django.contrib import admin
 from django.contrib.auth.models import Permission
 from django.db import connections
+from django.test import Client, RequestFactory
+from django.urls import reverse
+from django.utils import timezone, translation
 
 from obh_django import services
-from obh_django.admin import OrderPaymentsMixin, finding
-from obh_django.exceptions import NeedsReview
+from obh_django.admin import OrderPaymentsMixin
+from obh_django.exceptions import NeedsReview, RefusePayment
 from obh_django.models import BankSession
-from obh_django.signals import payment_completed
+from obh_django.signals import before_capture, payment_completed
 from tests.helpers import (
     at_obh,
     attempts,
@@ -25,7 +29,20 @@ from tests.helpers import (
     start,
 )
 from tests.orders.models import Order, User
-from tests.test_admin import LIST, act, buttons, confirm, listed, member, page_of, press, seen_on, told
+from tests.test_admin import (
+    LIST,
+    act,
+    advice,
+    buttons,
+    confirm,
+    listed,
+    member,
+    page_of,
+    press,
+    seen_on,
+    submit,
+    told,
+)
 from tests.urls import office
 
 
@@ -103,7 +120,9 @@ def test_search_finds_a_card_and_a_trace_as_people_write_them(obh, staff):
     start("other")
     attempt = obh.pay(start("77"))
     attempt.write(trace_number="004217", masked_card_number="603799******1234", card_last_four="1234")
-    for term in ["4217", "۰۰۴۲۱۷", "603799******1234", "6037-99**-****-1234", "۶۰۳۷ ۹۹۱۱ ۲۲۲۲ ۱۲۳۴"]:
+    forwards = ["603799******1234", "6037-99**-****-1234", "۶۰۳۷ ۹۹۱۱ ۲۲۲۲ ۱۲۳۴", "6037–99**–****–1234"]
+    backwards = ["1234******603799", "1234-****-**99-6037", "۱۲۳۴ ۲۲۲۲ ۹۹۱۱ ۶۰۳۷"]
+    for term in ["4217", "۰۰۴۲۱۷", *forwards, *backwards, "Order 77", "order #77", "شمارهٔ سفارش: ۷۷"]:
         assert listed(staff, q=term) == [attempt], term
     assert "Search for one whole value" in staff.get(LIST, {"q": "421"}).text
 
@@ -115,7 +134,7 @@ def test_a_payment_that_was_not_taken_is_found_and_explained(obh, staff):
         assert listed(staff, q=term) == [attempt], term
     page = page_of(staff, attempt).text
     assert session.reference_number in page
-    assert "The shop did not take this payment." in page
+    assert "The shop did not take this payment, since it came too late or after another." in page
     for hidden in (str(session.public_id), session.public_id.hex, session.page_url, "dashboard"):
         assert hidden not in page
 
@@ -133,21 +152,23 @@ def test_unlinked_money_is_found_by_its_receipt_until_its_card_is_erased(obh, st
     assert card not in page_of(staff, attempt).text
 
 
-@pytest.mark.parametrize("term", ["1234", "09123456789", "PAY-0123456789ABCDEF"])
-def test_search_reads_no_whole_table(obh, term):
+@pytest.mark.parametrize("term", ["1234", "50,000 tomans", "09123456789", "PAY-0123456789ABCDEF"])
+def test_search_reads_no_whole_table(staff, term):
     if connections[attempts().db].vendor != "sqlite":
         pytest.skip("Other databases choose a scan for a small table.")
-    plan = attempts().filter(finding.search(term)).order_by().explain()
+    plan = staff.get(LIST, {"q": term}).context["cl"].queryset.order_by().explain()
     assert "SEARCH" in plan
     assert "SCAN" not in plan
 
 
-def test_the_list_filters_by_account_and_provider_and_names_the_bank(obh, staff):
+def test_the_list_has_one_filter_for_banks_and_an_address_with_a_provider_still_works(obh, staff):
     obh.add_account("books", "mellat")
     hosted, direct = start("1"), start("2", account="books")
     assert listed(staff, account="books") == listed(staff, provider="mellat") == [direct]
     assert listed(staff, account="default") == listed(staff, provider="obh") == [hosted]
-    assert "Mellat · Test" in staff.get(LIST).text
+    assert listed(staff, gateway="mellat") == [direct]
+    page = staff.get(LIST).text
+    assert ("Mellat · Test" in page, "?gateway=mellat" in page, "?provider=" in page) == (True, True, False)
 
 
 def test_closing_an_unclear_claim_sends_staff_to_the_bank_first(obh, staff, clock):
@@ -181,19 +202,157 @@ def test_signing_in_again_on_a_confirmation_leads_back_to_the_attempt(obh, staff
     assert fresh(attempt).needs_review
 
 
-def test_an_order_shows_its_attempts_to_those_who_may_see_them(obh, rf, order):
-    class OrderAdmin(OrderPaymentsMixin, admin.ModelAdmin):
-        pass
+class OrderAdmin(OrderPaymentsMixin, admin.ModelAdmin):
+    pass
 
-    def order_page(*codenames):
-        request = rf.get("/")
-        request.user = User.objects.create(email=f"{len(codenames)}@shop.example")
-        request.user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
-        return OrderAdmin(Order, office).change_view(request, str(order.pk)).render().text
 
+def order_page(order, *codenames):
+    request = RequestFactory().get("/")
+    request.user = User.objects.create(email=f"{User.objects.count()}@shop.example")
+    request.user.user_permissions.set(Permission.objects.filter(codename__in=["view_order", *codenames]))
+    return OrderAdmin(Order, office).change_view(request, str(order.pk)).render().text
+
+
+def test_an_order_shows_its_attempts_to_those_who_may_see_them(obh, order):
     own, other = obh.pay(start(order)), start(Order.objects.create())
-    page = order_page("view_order", "view_paymentattempt")
+    page = order_page(order, "view_paymentattempt")
     assert f"{LIST}{own.pk}/change/" in page
     assert f"{LIST}{other.pk}/change/" not in page
     assert "field-total" in page
-    assert "rials" not in order_page("view_order")
+    assert "Pays the order" in page
+    assert "rials" not in order_page(order)
+
+
+def test_a_pending_refund_shows_in_the_list_and_on_the_order(obh, staff, order):
+    obh.use_bank("digipay")
+    obh.banks["digipay"].refund_status = 2
+    attempt = obh.pay(start(order, gateway="digipay", customer_mobile="09123456789"))
+    assert "do not refund it again" not in staff.get(LIST).text
+    [refund] = services.refund_payment(attempt, amount=20_000).refunds.using(attempts().db)
+    assert not fresh(attempt).needs_review
+    for page in (staff.get(LIST).text, order_page(order, "view_paymentattempt")):
+        assert "Refund pending: do not refund it again" in page
+    assert "A refund of 20,000 rials is waiting" in page_of(staff, attempt).text
+    assert listed(staff, q=refund.order_number) == listed(staff, q=refund.reference) == [attempt]
+
+
+def test_only_money_that_pays_an_order_is_said_to(obh, staff, order):
+    with receiving(payment_completed, raising(NeedsReview("Sold out"))):
+        declined = obh.pay(start(order))
+    assert (
+        "Pays the order"
+        not in order_page(order, "view_paymentattempt") + press(staff, declined, "refund").text
+    )
+    orphan = obh.pay(start(Order.objects.create()))
+    Order.objects.all().delete()
+    assert "for an order that has been deleted" in page_of(staff, orphan).text
+    assert "Pays the order" not in press(staff, orphan, "refund").text
+    assert advice(staff, declined)["The shop objected"].startswith("The order has been deleted. Return")
+
+
+def test_a_bank_payments_page_has_no_bare_code_and_does_not_speak_of_obh(obh, staff):
+    obh.use_bank("mellat")
+    cancelled = obh.fail(start("1"))
+    obh.inject("lost_answer", on="verify")
+    repeated = obh.pay(start("2"))
+    assert history(repeated)[-1].replayed
+    for attempt in (cancelled, repeated, obh.pay(start("3"))):
+        page = page_of(staff, attempt).text
+        assert not re.search(r"<code[^>]*>\d+</code>|OBH replayed|OBH reference", page)
+
+
+def test_only_a_bank_that_can_be_asked_has_a_button_to_ask_it(obh, staff):
+    obh.use_bank("mellat", "zarinpal")
+    silent, askable = (obh.pay(start(bank, gateway=bank), come_back=False) for bank in ("mellat", "zarinpal"))
+    assert (buttons(staff, silent), buttons(staff, askable)) == (["close"], ["check", "close"])
+    assert "This bank cannot be asked" in told(act(staff, "check", [silent]))
+
+
+def test_a_double_click_on_check_or_deliver_is_told_the_result(obh, staff):
+    checked = obh.pay(start("1"), come_back=False)
+    with receiving(payment_completed, raising(KeyError())):
+        delivered = services.sync_payment(obh.pay(start("2"), come_back=False))
+    for attempt, button in ((checked, "check"), (delivered, "deliver")):
+        page = page_of(staff, attempt)
+        said = [told(press(staff, attempt, button, page)) for _click in range(2)]
+        assert [each.split(":")[0] for each in said] == ["success", "info"]
+        assert all(each.endswith("This payment pays its order.") for each in said)
+
+
+def test_a_mellat_customer_who_never_came_back_is_found_by_amount_and_day(obh, staff, clock):
+    obh.use_bank("mellat")
+    attempt, day = start(amount=1_250_000), clock()
+    tab = obh.open_tab(attempt).pay()
+    start("other")
+    clock.advance(hours=2)
+    services.retry_pending()
+    nothing = staff.get(LIST, {"q": obh.banks["mellat"].by_token(tab.token).receipt}).text
+    for words in ("the shop never learns their card", "The bank returns that money", "search for the amount"):
+        assert words in nothing
+    for term in ("1250000", "1,250,000 rials", "۱۲۵٬۰۰۰", "۱۲۵ ۰۰۰ تومان", "125.000"):
+        assert listed(staff, q=term) == [attempt], term
+    assert listed(staff, q="125,000 rials") == []
+
+    attempts().update(created_at=(day := day - timedelta(days=20)))
+    typed = timezone.localdate(day).isoformat()
+    assert listed(staff, q="125000") == []
+    assert listed(staff, q="125000", **{"from": typed, "to": typed}) == [attempt]
+    assert listed(staff, q=f"{typed} 125000") == listed(staff, q=f"125,000 {typed}") == [attempt]
+    page = page_of(staff, attempt).text
+    assert "the shop never learns their card or the numbers on their receipt" in page
+    assert "Tell the customer:</strong> This payment did not reach us." in page
+    assert "You can pay again now." in page
+    obh.pay(start(amount=1_250_000))
+    assert "You can pay again now." not in page_of(staff, attempt).text
+
+
+def test_lost_sales_are_filtered_and_explained_by_cause(obh, staff, clock):
+    obh.use_bank("mellat")
+    unreadable, too_late = start("1"), start("2")
+    obh.open_tab(unreadable).pay()
+    Client().get(reverse("obh:callback", args=[fresh(unreadable).sessions[-1].public_id]))
+    tab = obh.open_tab(too_late).pay()
+    obh.banks["mellat"].by_token(tab.token).state = "returned"
+    tab.come_back()
+    obh.fail(start("3"))
+    assert (listed(staff, loss="unreadable"), listed(staff, loss="too_late")) == ([unreadable], [too_late])
+    assert (listed(staff, loss="any"), listed(staff, loss="denied")) == ([too_late, unreadable], [])
+    assert "Lost sale:</strong> The callback could not be read" in page_of(staff, unreadable).text
+    assert "Lost sale:</strong> It was too late to verify" in page_of(staff, too_late).text
+
+
+def test_the_page_shows_what_the_checkout_asked_for_and_masks_the_national_id(obh, staff):
+    obh.use_bank("zibal")
+    iban = "IR062960000000100324200001"
+    items = [{"name": "<b>Tea</b>", "quantity": 2, "unit_amount": 25_000}]
+    attempt = obh.pay(start(national_id="0499370899", shares={iban: 50_000}, items=items))
+    attempt.write(fee=1_200)
+    page = page_of(staff, attempt).text
+    for fact in ("*******899", iban, "&lt;b&gt;Tea", "2 × 25,000 rials", "1,200 rials"):
+        assert fact in page
+    assert "0499370" not in page
+
+
+def test_a_payment_that_the_shop_refused_shows_the_reason(obh, staff):
+    obh.use_bank("mellat")
+    with receiving(before_capture, raising(RefusePayment("Sold <out>"))):
+        page = page_of(staff, obh.pay(start())).text
+    assert "The shop's reason</dt><dd><bdi>Sold &lt;out&gt;" in page
+    assert "do not return it yourself" in page
+
+
+def test_persian_pages_count_in_persian_digits_and_refuse_in_persian(obh, staff, settings):
+    settings.LANGUAGE_CODE = "fa"
+    obh.use_bank("saman")
+    paid = obh.pay(start("1"))
+    obh.use_bank()
+    chosen = [late(obh, "2"), late(obh, "3")]
+    with translation.override("fa"):
+        assert '?review=yes">۲ ' in staff.get(LIST).text
+        [problem] = (
+            submit(staff, press(staff, paid, "send_refund"), amount="100")
+            .context["amount_form"]
+            .errors["amount"]
+        )
+        for text in (problem, told(act(staff, "link", chosen)), told(act(staff, "check", chosen))):
+            assert not re.search("[A-Za-z0-9]", text.removeprefix("error").removeprefix("warning")), text

@@ -13,14 +13,16 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
 from obh_django import dates
-from obh_django.admin import columns, finding
+from obh_django.admin import columns, finding, searching
 from obh_django.admin.books import BooksAdmin
 from obh_django.admin.detail import DetailAdmin
 from obh_django.admin.finding import Attempts
-from obh_django.admin.periods import DateFilter
+from obh_django.admin.periods import DateFilter, PeriodForm
 from obh_django.models import PaymentAttempt
 from obh_django.models.queries import AttemptQuerySet
 from obh_django.services.worker import backlog
+from obh_django.services.worker.health import last_pass, worker_problem
+from obh_django.templatetags.obh import bank_name
 from obh_django.views import never_atomic
 
 
@@ -35,17 +37,17 @@ class PaymentAttemptAdmin(DetailAdmin, BooksAdmin):
     list_display = ["attempt_number", "order_link", "badge", "money", "card", "date"]
     list_filter = [
         finding.ReviewFilter,
+        finding.LossFilter,
         DateFilter,
         "status",
         finding.AccountFilter,
-        finding.ProviderFilter,
         finding.GatewayFilter,
         "environment",
     ]
     list_per_page = 50
     ordering = ["-id"]
     search_fields = ["reference"]  # Only shows the box. get_search_results() does the searching.
-    search_help_text = _("Order id, mobile, card, or any number on the receipt.")
+    search_help_text = _("Order id, mobile, card, any number on the receipt, or an amount.")
     action_form = SkinnableActionForm
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
@@ -69,7 +71,9 @@ class PaymentAttemptAdmin(DetailAdmin, BooksAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: Attempts, search_term: str
     ) -> tuple[Attempts, bool]:
-        return queryset.filter(finding.search(search_term)) if search_term.strip() else queryset, False
+        if not search_term.strip():
+            return queryset, False
+        return queryset.filter(searching.search(search_term, PeriodForm(request.GET).period)), False
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         return "\0" not in value and super().lookup_allowed(lookup, value, request)
@@ -102,6 +106,8 @@ class PaymentAttemptAdmin(DetailAdmin, BooksAdmin):
             "title": gettext("Payment attempts"),
             "review_count": PaymentAttempt.current().needing_review().count,
             "is_overdue": backlog.is_overdue,
+            "last_pass": (heartbeat := last_pass()),
+            "worker_problem": worker_problem(heartbeat),
         }
         return super().changelist_view(request, context | (extra_context or {}))
 
@@ -138,7 +144,7 @@ class PaymentAttemptAdmin(DetailAdmin, BooksAdmin):
         return format_html(
             '<bdi dir="ltr">{}</bdi> <small>{} · {}</small>',
             attempt.masked_card_number or "–",
-            columns.name_of(attempt.gateway),
+            bank_name(attempt.gateway),
             attempt.get_environment_display(),
         )
 

@@ -1,36 +1,45 @@
 """How an attempt looks in a row, on every page that lists attempts."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.utils import quote
-from django.db.models import Exists, Model, OuterRef
+from django.db.models import Exists, Model, OuterRef, prefetch_related_objects
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
 
-from obh_django import dates
-from obh_django.models import Event, PaymentAttempt, Reason
+from obh_django.models import Event, Outcome, PaymentAttempt, Reason, Refund, RefundStatus
 from obh_django.models.queries import AttemptQuerySet
-from obh_django.providers.obh import Hosted
-from obh_django.providers.registry import BANKS
 from obh_django.services.outbox import undelivered
-from obh_django.templatetags.obh import rials, tomans
+from obh_django.templatetags.obh import bank_name, rials, tomans
 
 
 def attempts() -> AttemptQuerySet:
     """With what `badges` needs, so that no row costs a query."""
     unheard = undelivered().filter(attempt=OuterRef("pk"), signal=Event.COMPLETED)
-    return PaymentAttempt.current().annotate(is_unfulfilled=Exists(unheard))
+    pending = Refund.current().filter(attempt=OuterRef("pk"), status=RefundStatus.PENDING)
+    return PaymentAttempt.current().annotate(is_unfulfilled=Exists(unheard), is_refunding=Exists(pending))
 
 
-def rows(listed: Iterable[PaymentAttempt]) -> list[dict[str, Any]]:
+def rows(listed: Sequence[PaymentAttempt]) -> list[dict[str, Any]]:
+    prefetch_related_objects(listed, "order")
     return [
-        {"attempt": each, "badges": badges(each), "money": money(each), "gateway": name_of(each.gateway)}
+        {
+            "attempt": each,
+            "badges": badges(each),
+            "money": money(each),
+            "gateway": bank_name(each.gateway),
+            "pays_order": each.outcome == Outcome.PAID and not (each.is_trial or has_lost_its_order(each)),
+        }
         for each in listed
     ]
+
+
+def has_lost_its_order(attempt: PaymentAttempt) -> bool:
+    return attempt.order_class is not None and attempt.order is None
 
 
 def badges(attempt: PaymentAttempt) -> str:
@@ -38,6 +47,8 @@ def badges(attempt: PaymentAttempt) -> str:
     shown += [("review", str(Reason(reason).label)) for reason in attempt.review_reasons]
     if getattr(attempt, "is_unfulfilled", False):
         shown.append(("review", gettext("Paid, not yet fulfilled")))
+    if getattr(attempt, "is_refunding", False):
+        shown.append(("review", gettext("Refund pending: do not refund it again")))
     if attempt.refunded_at:
         shown.append(("refunded", gettext("Refunded")))
     elif attempt.refunded_amount:
@@ -57,13 +68,6 @@ def money(attempt: PaymentAttempt) -> str:
 
 def _sum(amount: int | None) -> str:
     return format_html('<span class="obh-money">{} <small>{}</small></span>', rials(amount), tomans(amount))
-
-
-def name_of(code: str) -> str:
-    """A gateway's or a provider's name. Hosted OBH may have gateways that are known only by their code."""
-    if bank := BANKS.get(code):
-        return bank.persian_name if dates.is_persian() else bank.name
-    return Hosted.name if code == Hosted.code else code
 
 
 def order_link(site: admin.AdminSite, request: HttpRequest, attempt: PaymentAttempt) -> str:

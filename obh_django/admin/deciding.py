@@ -11,11 +11,12 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext
 
+from obh_django import dates
 from obh_django.admin import columns, performing
 from obh_django.admin.base import PagesAdmin
 from obh_django.admin.finding import Attempts
 from obh_django.admin.operations import OPERATIONS, Operation
-from obh_django.models import HistoryEntry, PaymentAttempt, balance
+from obh_django.models import HistoryEntry, PaymentAttempt, Reason, balance
 from obh_django.text import redirect_target
 
 
@@ -72,7 +73,7 @@ class DecidingAdmin(PagesAdmin):
             performing.perform(request, operation, attempts)
         elif operation.warning:
             problem = gettext("Select no more than %(count)s for this action.")
-            messages.error(request, problem % {"count": operation.most})
+            messages.error(request, problem % {"count": dates.local_digits(operation.most)})
         else:
             performing.leave_rest(request, operation, selection)
         return None
@@ -86,7 +87,8 @@ class DecidingAdmin(PagesAdmin):
         seen = {attempt.pk: seen.get(attempt.pk, attempt.version) for attempt in attempts}
         obstacles = [performing.obstacle(operation, attempt, seen[attempt.pk]) for attempt in attempts]
         newest = HistoryEntry.current().aggregate(pk=Max("pk", default=0))["pk"]
-        form = operation.form(request.POST if is_confirmed else None, attempts, initial={"since": newest})
+        initial = {"since": newest, "note": request.POST.get("note", "")}
+        form = operation.form(request.POST if is_confirmed else None, attempts, initial=initial)
 
         # After a double click the form no longer fits the attempt, and `perform` says what the first click did.
         if is_confirmed and (form.is_valid() or all(obstacles)):
@@ -101,6 +103,8 @@ class DecidingAdmin(PagesAdmin):
             "rows": list(zip(columns.rows(attempts), obstacles, strict=True)),
             "has_claim": any(attempt.claimed_at for attempt in attempts),
             "has_pending_refund": any(balance.pending_refunds(attempt).exists() for attempt in attempts),
+            "owed": sum(map(balance.owed, attempts)),
+            "has_stray": any(Reason.STRAY in attempt.review_reasons for attempt in attempts),
             # A row that is shown as skipped stays so, even if its obstacle goes away.
             "seen": " ".join(
                 f"{pk}:{seen[pk]}" for pk, problem in zip(seen, obstacles, strict=True) if not problem

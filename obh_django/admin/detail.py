@@ -6,10 +6,13 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 
 from obh_django import dates
-from obh_django.admin import columns, guidance
+from obh_django.admin import columns, summaries
 from obh_django.admin.deciding import DecidingAdmin
+from obh_django.admin.guidance import Guide
 from obh_django.admin.operations import OPERATIONS
-from obh_django.models import HistoryEntry, Report, balance
+from obh_django.admin.outcomes import naming_buttons
+from obh_django.models import HistoryEntry, PaymentAttempt, Report, balance
+from obh_django.services import orders, refunds
 
 
 class DetailAdmin(DecidingAdmin):
@@ -22,22 +25,24 @@ class DetailAdmin(DecidingAdmin):
             for name, operation in OPERATIONS.items()
             if self._may(request, operation) and not operation.obstacle(attempt)
         }
+        guide = Guide(
+            attempt=attempt,
+            paid_by_another=any(other.pays_order for other in others),
+            buttons=buttons,
+            may_decide=self.has_reconcile_permission(request),
+        )
+        is_orphan = columns.has_lost_its_order(attempt)
+        may_pay_again = not (is_orphan or orders.blocker(others) or any(each.is_open for each in others))
         context = {
             **columns.rows([attempt])[0],
-            "summary": guidance.summary(attempt),
-            "reviews": guidance.reviews(
-                attempt,
-                paid_by_another=any(other.pays_order for other in others),
-                buttons=buttons,
-                may_decide=self.has_reconcile_permission(request),
-            ),
+            "summary": summaries.of_attempt(attempt),
+            "to_tell": summaries.to_tell(attempt, may_pay_again=may_pay_again),
+            "reviews": guide.reviews(),
             "buttons": buttons,
-            "order_link": columns.order_link(self.admin_site, request, attempt),
-            "provider": columns.name_of(attempt.provider),
-            "sessions": [
-                (session, columns.name_of(session.bank), guidance.SESSIONS.get(session.state))
-                for session in attempt.read_sessions()
-            ],
+            "no_bank_refund": _why_only_by_hand(attempt) if "refund" in buttons else None,
+            "order_link": None if is_orphan else columns.order_link(self.admin_site, request, attempt),
+            "national_id": attempt.national_id and "*" * 7 + attempt.national_id[-3:],
+            "sessions": [(each, summaries.of_session(each)) for each in attempt.read_sessions()],
             "refunds": balance.refunds(attempt),
             "left": balance.left(attempt),
             "report": Report.current().filter(attempt=attempt).first(),
@@ -50,3 +55,11 @@ class DetailAdmin(DecidingAdmin):
         return self._render(
             request, "detail", gettext("Order %(order)s, attempt %(number)s") % names, **context
         )
+
+
+def _why_only_by_hand(attempt: PaymentAttempt) -> str | None:
+    """Why a bank that does make refunds cannot make this one."""
+    if refunds.why_not_send(attempt):
+        return None
+    problem = refunds.why_the_bank_cannot(attempt, balance.left(attempt))
+    return problem and naming_buttons(problem)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
-from obh_django.admin.outcomes import in_both_units
+from obh_django.admin.outcomes import in_both_units, naming_buttons
 from obh_django.models import HistoryEntry, PaymentAttempt, Refund, balance
 from obh_django.services import refunds
 from obh_django.text import as_typed
@@ -24,6 +24,7 @@ class RefundAmountField(forms.CharField):
 
     def __init__(self, attempt: PaymentAttempt, **kwargs: Any) -> None:
         self.left = balance.left(attempt)
+        kwargs.setdefault("initial", balance.owed(attempt) or None)
         kwargs.setdefault(
             "widget", forms.TextInput({"dir": "ltr", "inputmode": "numeric", "autocomplete": "off"})
         )
@@ -102,9 +103,11 @@ def preview_refund(attempt: PaymentAttempt, posted: QueryDict) -> dict[str, Any]
     """First a field for the amount, and then that amount in both units, since rials are taken for tomans."""
     form = forms.Form(posted if "amount" in posted else None)
     field = form.fields["amount"] = RefundAmountField(attempt)
-    context = {"attempt": attempt, "amount_form": form, "left": field.left}
+    field.initial = field.initial or field.left
+    if form.is_valid() and (problem := refunds.why_the_bank_cannot(attempt, form.cleaned_data["amount"])):
+        form.add_error("amount", naming_buttons(problem))
+    context = {"attempt": attempt, "amount_form": form, "left": field.left, "note": posted.get("note", "")}
     if not form.is_valid() or "edit" in posted:
-        field.initial = field.left
         return context
     amount = form.cleaned_data["amount"]
     return {**context, "amount": amount, "left_afterwards": field.left - amount}

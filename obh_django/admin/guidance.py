@@ -1,14 +1,15 @@
-"""What staff read: what happened, and what to do next."""
+"""For each review: what happened, and what to do. No advice here may move the same money twice."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from obh_django.models import PaymentAttempt, Reason, SessionState, Status, balance
-from obh_django.models.session import GOING_BACK
-from obh_django.services import outbox
-from obh_django.templatetags.obh import rials
+from obh_django.admin.columns import has_lost_its_order
+from obh_django.admin.outcomes import in_both_units
+from obh_django.models import Action, HistoryEntry, PaymentAttempt, Reason, SessionState, Status, balance
+from obh_django.services import review
 
 _FIND_AND_LINK = _(
     "Look up this attempt's order id in OBH's dashboard. If that payment belongs to this order, link it. "
@@ -31,6 +32,13 @@ _DISMISS_UNLINKED = _(
 _LOOK_IN_THE_PANEL = _(
     "Look up the bank order number in the bank's own panel. If the bank kept the money, return it from there. "
     "Then dismiss the review."
+)
+_UNVERIFIED_GOES_BACK = _(
+    "Money is kept only if the panel shows it as verified or settled. The bank returns any other by itself."
+)
+_READ_THE_NOTES = _(
+    "First read the notes in the history: staff dealt with this attempt before, "
+    "and money that they have returned must not be returned again."
 )
 _SETTLE_FIRST = _("A refund of this payment is pending. Settle that first.")
 _ASK_A_COLLEAGUE = _("Pass this page to a colleague who may decide about payments.")
@@ -108,8 +116,8 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
     Reason.REPLAYED: (
         _("The bank says that this receipt was used before, so the money may belong to another payment."),
         _(
-            "Look up the bank order number in the bank's own panel. If it was paid there, accept the payment. "
-            "If not, no money came: return nothing, and press “Mark refunded” to take it off the books."
+            "Look up the bank order number in the bank's own panel. "
+            "If it was not paid there, no money came: return nothing, and press “Mark as never received”."
         ),
     ),
     Reason.STRAY: (
@@ -118,18 +126,20 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
             "and the order can take no new payment meanwhile."
         ),
         _(
-            "Find it by its bank order number in the bank's own panel, and return it. Then dismiss the review."
+            "Find the bank order number below in the bank's own panel, and return that payment from there. "
+            "Then dismiss the review. The refund buttons here are never for this money."
         ),
     ),
     Reason.REFUND_UNCLEAR: (
         _("A refund was sent, and the bank has not said whether it made it. It is never sent again."),
-        _("Look for it in the bank's own panel, then press “Settle the refund” and say what you found."),
+        _(
+            "Do not refund it again. "
+            "Look for it in the bank's own panel, then press “Settle the refund” and say what you found."
+        ),
     ),
     Reason.REFUND_FAILED: (
-        _(
-            "A refund was pending, and the bank now says that it did not make it. The customer has not been repaid."
-        ),
-        _("Refund it again, or return the money another way and mark it refunded. Then dismiss the review."),
+        _("A refund was pending, and the bank then said that it did not make it."),
+        _("The customer is still owed %(amount)s. Return that amount once, and this review ends by itself."),
     ),
     Reason.REPORT_REFUSED: (
         _("OBH refused the report of this payment. The money and the order are not affected."),
@@ -143,98 +153,100 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
     ),
 }
 
-_HOSTED_STATES = {
-    Status.STARTED: _(
-        "OBH has not answered yet, and the customer has not been to the bank. It is resent automatically."
+_UNCONFIRMED_SURPLUS = (
+    _(
+        "The customer may have made a payment that cannot pay the order. This gateway would keep it, "
+        "and has not confirmed it. The shop is still asking."
     ),
-    Status.PENDING: _("The customer was sent to the bank, and OBH has no result yet."),
-    Status.REJECTED: _("OBH refused the request, and nothing was charged. The history says why."),
-    Status.ABANDONED: _("The shop stopped waiting. Money that still arrives will be put before staff."),
-}
-_BANK_STATES = {
-    Status.STARTED: _("No bank has opened a payment yet, so nothing was charged."),
-    Status.PENDING: _("The bank has opened a payment, and the shop has taken no money so far."),
-    Status.REJECTED: _("The bank refused to open a payment, and nothing was charged. The history says why."),
-}
-
-_GOES_BACK = _(
-    "The shop did not take this payment. The bank returns any money that left the customer's account."
+    _(
+        "Return nothing yet: once the gateway answers, this page says what to do. If that cannot wait, "
+        "first dismiss the review, which ends the asking. Then look up the bank order number in the gateway's "
+        "own panel, and return the payment from there if it was kept."
+    ),
 )
-#: What to tell a customer who asks about one visit to the bank.
-SESSIONS: dict[str, Any] = {
-    **dict.fromkeys(GOING_BACK, _GOES_BACK),
-    SessionState.OPEN: _("No result has come back. The bank returns a payment that the shop does not take."),
-    SessionState.CLOSED: _("The bank never said whether it kept this money. See the note in the history."),
-}
+_ABOUT_MONEY = (Reason.MISMATCH, Reason.LATE, Reason.DUPLICATE, Reason.OBJECTION)
 
 
-def reviews(
-    attempt: PaymentAttempt, *, paid_by_another: bool, buttons: Collection[str], may_decide: bool
-) -> list[dict[str, Any]]:
-    """`buttons` are those that the reader has on the page."""
-    return [
-        {
-            "title": Reason(reason).label,
-            "happened": _REVIEWS[reason][0],
-            "advice": _advice(attempt, reason, paid_by_another, buttons) if may_decide else _ASK_A_COLLEAGUE,
-            "detail": detail,
-        }
-        for reason, detail in attempt.review_reasons.items()
-    ]
+@dataclass(frozen=True, kw_only=True)
+class Guide:
+    attempt: PaymentAttempt
+    paid_by_another: bool
+    #: Those that the reader has on the page.
+    buttons: Collection[str]
+    may_decide: bool
 
+    def reviews(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "title": Reason(reason).label,
+                "happened": self._texts(reason)[0],
+                "advice": " ".join(map(str, self._advice(reason) if self.may_decide else [_ASK_A_COLLEAGUE])),
+                "detail": detail,
+            }
+            for reason, detail in self.attempt.review_reasons.items()
+        ]
 
-def _advice(attempt: PaymentAttempt, reason: Reason, paid_by_another: bool, buttons: Collection[str]) -> Any:
-    advice = _REVIEWS[reason][1]
-    is_about_money = reason in (Reason.MISMATCH, Reason.LATE, Reason.DUPLICATE, Reason.OBJECTION)
-    if attempt.status == Status.COMPLETED and is_about_money:
-        if balance.pending_refunds(attempt).exists():
-            return _SETTLE_FIRST
-        if reason != Reason.OBJECTION:
-            advice = _REFUND if paid_by_another else _ACCEPT_OR_REFUND
-        return f"{advice} {_RETURN_BY_BANK if 'send_refund' in buttons else _RETURN_BY_HAND}"
-    if reason == Reason.UNCONFIRMED and attempt.is_direct:
-        return _LOOK_IN_THE_PANEL
-    if reason == Reason.UNLINKED and "link" not in buttons:
-        return _DISMISS_UNLINKED
-    if advice is _CHECK_OR_CLOSE or (advice is _FIND_AND_LINK and "link" not in buttons):
-        return _CHECK_OR_CLOSE if "check" in buttons else _CLOSE
-    return advice
+    def _texts(self, reason: str) -> tuple[Any, Any]:
+        if reason != Reason.UNCONFIRMED or not self.attempt.is_direct:
+            return _REVIEWS[reason]
+        is_asking = any(each.state == SessionState.SURPLUS for each in self.attempt.sessions)
+        return _UNCONFIRMED_SURPLUS if is_asking else (_REVIEWS[reason][0], _LOOK_IN_THE_PANEL)
 
+    def _advice(self, reason: str) -> list[Any]:
+        advice, buttons = self._texts(reason)[1], self.buttons
+        if reason in _ABOUT_MONEY and self.attempt.status == Status.COMPLETED:
+            return self._about_money(reason)
+        if reason == Reason.REFUND_FAILED:
+            return self._about_failed_refunds(advice)
+        if reason == Reason.REPLAYED:
+            accept = _("If it was paid there, accept the payment.")
+            give_back = _("If it was paid there, return it from the panel, and press “Mark refunded”.")
+            return [advice, accept if "accept" in buttons else give_back]
+        if reason == Reason.STRAY:
+            return [*self._earlier_decisions(), advice]
+        if reason == Reason.UNCLEAR or advice is _LOOK_IN_THE_PANEL:
+            is_kept_anyway = any(each.keeps_money for each in self.attempt.sessions)
+            return [advice] if is_kept_anyway else [advice, _UNVERIFIED_GOES_BACK]
+        if reason == Reason.UNLINKED and "link" not in buttons:
+            return [_DISMISS_UNLINKED]
+        if advice is _CHECK_OR_CLOSE or (advice is _FIND_AND_LINK and "link" not in buttons):
+            return [_CHECK_OR_CLOSE if "check" in buttons else _CLOSE]
+        return [advice]
 
-def summary(attempt: PaymentAttempt) -> str:
-    """What is true of the money, for an attempt that needs no review."""
-    if attempt.refunded_at:
-        return str(_("This money was returned to the customer. It does not pay the order."))
-    if attempt.status == Status.COMPLETED:
-        return " ".join(map(str, _about_money(attempt)))
-    return str(_without_money(attempt))
+    def _about_money(self, reason: str) -> list[Any]:
+        attempt = self.attempt
+        if Reason.REPLAYED in attempt.review_reasons:
+            return [_("This money may never have arrived. Follow the advice under “Receipt used before”.")]
+        if balance.pending(attempt):
+            return [_SETTLE_FIRST]
+        if has_lost_its_order(attempt):
+            advice: Any = _("The order has been deleted. Return this money to the customer.")
+        elif self.paid_by_another:
+            advice = _REFUND
+        elif obstacle := review.why_not_accept(attempt):
+            return [obstacle]
+        else:
+            advice = _MEND_OR_REFUND if reason == Reason.OBJECTION else _ACCEPT_OR_REFUND
+        return [*self._earlier_decisions(), advice, self._how_to_return()]
 
+    def _about_failed_refunds(self, advice: Any) -> list[Any]:
+        if owed := balance.owed(self.attempt):
+            # One that was made while the failed one was pending may have been meant in its place.
+            others = [_("First see under “Refunds” that no other refund was made in its place.")]
+            has_others = self.attempt.refunded_amount or balance.pending(self.attempt)
+            return [
+                *(others if has_others else []),
+                advice % {"amount": in_both_units(owed)},
+                self._how_to_return(),
+            ]
+        if balance.pending(self.attempt):
+            return [_("It has been sent again, and a refund is still pending. Do not refund it again.")]
+        return [_("The customer has been repaid since. Refund nothing more, and dismiss the review.")]
 
-def _about_money(attempt: PaymentAttempt) -> list[Any]:
-    if unsent := outbox.unsent_completions(attempt):
-        failing = _("Paid, not yet fulfilled: the shop's code failed, and will be tried again. %(error)s")
-        waiting = _("Paid, not yet fulfilled: the shop's code has not been told yet.")
-        facts = [failing % {"error": unsent[0].last_error} if unsent[0].failures else waiting]
-    elif attempt.pays_order:
-        facts = [_("This payment pays its order.")]
-    else:
-        facts = [_("This money does not pay the order.")]
-    if attempt.refunded_amount:
-        facts.append(_("Refunded so far: %(amount)s.") % {"amount": rials(attempt.refunded_amount)})
-    if balance.pending_refunds(attempt).exists():
-        facts.append(_("A refund is waiting for the bank's answer."))
-    return facts
+    def _how_to_return(self) -> Any:
+        return _RETURN_BY_BANK if "send_refund" in self.buttons else _RETURN_BY_HAND
 
-
-def _without_money(attempt: PaymentAttempt) -> Any:
-    if not attempt.is_direct:
-        return _HOSTED_STATES.get(
-            Status(attempt.status), _("The payment ended at OBH without any money being taken.")
-        )
-    if attempt.claimed_at:
-        return _(
-            "The customer has paid, and the shop is confirming it with the bank. They should not pay again."
-        )
-    if attempt.read_sessions().filter(state__in=[SessionState.CLOSED, SessionState.STRAY]).exists():
-        return _("Staff settled this payment outside the site. The history has their note.")
-    return _BANK_STATES.get(Status(attempt.status), _GOES_BACK)
+    def _earlier_decisions(self) -> list[Any]:
+        """Staff may have returned, from a panel, money that the shop only heard of afterwards."""
+        history = HistoryEntry.current().filter(attempt=self.attempt).exclude(note="")
+        return [_READ_THE_NOTES] if history.filter(action__in=[Action.CLOSED, Action.DISMISSED]) else []

@@ -8,13 +8,12 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
-from obh_django.admin.columns import name_of
 from obh_django.admin.outcomes import EXPECTED_ERRORS, explain
 from obh_django.models import PaymentAttempt, Status
 from obh_django.providers.obh import Hosted
 from obh_django.providers.obh.values import Payment
 from obh_django.services import review
-from obh_django.templatetags.obh import rials
+from obh_django.templatetags.obh import bank_name, rials
 
 #: OBH's clock and ours may differ by this much before a payment counts as older than its attempt.
 CLOCK_ALLOWANCE = timedelta(seconds=5)
@@ -44,7 +43,7 @@ def _compare(attempt: PaymentAttempt, payment: Payment) -> list[tuple[object, ..
         (_("Amount"), rials(attempt.amount), rials(payment.amount)),
         (_("Currency"), Hosted.currency, payment.currency),
         (_("Environment"), attempt.environment, payment.environment),
-        (_("Gateway"), name_of(attempt.gateway), name_of(payment.gateway)),
+        (_("Gateway"), bank_name(attempt.gateway), bank_name(payment.gateway)),
         (_("Description"), attempt.description, payment.description),
     ]
     shown = [

@@ -43,7 +43,8 @@ class Operation:
 
 
 def _why_not_send(attempt: PaymentAttempt) -> str | None:
-    return refunds.why_not_send(attempt) or _why_not_mark(attempt)
+    problem = refunds.why_not_send(attempt) or _why_not_mark(attempt)
+    return problem or refunds.why_the_bank_cannot(attempt, balance.left(attempt))
 
 
 def _why_not_mark(attempt: PaymentAttempt) -> str | None:
@@ -141,6 +142,18 @@ OPERATIONS = {
             form=forms.MarkRefundedForm,
             warning=_(
                 "This moves no money, and cannot be undone. Return the money first, then record it here."
+            ),
+        ),
+        Operation(
+            name="not_received",
+            label=_("Mark as never received"),
+            permission="reconcile",
+            obstacle=review.why_not_mark_not_received,
+            run=review.mark_not_received,
+            recorded_as=[Action.NOT_RECEIVED],
+            warning=_(
+                "Do this only if the bank's own panel has no payment under this bank order number. "
+                "The attempt fails and leaves the books, and no money moves. This cannot be undone."
             ),
         ),
         Operation(

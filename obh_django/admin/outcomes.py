@@ -4,8 +4,8 @@ from django.contrib.messages import ERROR, INFO, SUCCESS, WARNING
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext as _
 
-from obh_django.admin import guidance
-from obh_django.exceptions import CheckoutError, ReconciliationError
+from obh_django.admin import summaries
+from obh_django.exceptions import CheckoutError, ReconciliationError, ServiceRefused
 from obh_django.models import HistoryEntry, PaymentAttempt, Reason, Refund, RefundStatus, Status, balance
 from obh_django.services import outbox
 from obh_django.templatetags.obh import rials, tomans
@@ -18,12 +18,21 @@ Told = tuple[int, str]
 def after(name: str, attempt: PaymentAttempt, refund: Refund | None, *, has_changed: bool) -> Told:
     """Green is only for an operation that did what it says, and left nothing to do."""
     level, text = _of_refund(name, refund) if refund else _of_operation(name, attempt, has_changed)
+    return _with_its_state(attempt, level, text, is_complete=bool(refund))
+
+
+def nothing_to_do(attempt: PaymentAttempt, reason: str) -> Told:
+    """A check or a delivery that is no longer needed, as after a double click, is no error."""
+    return _with_its_state(attempt, INFO, reason)
+
+
+def _with_its_state(attempt: PaymentAttempt, level: int, text: str, *, is_complete: bool = False) -> Told:
     if attempt.needs_review:
         reasons = _(", ").join(str(Reason(reason).label) for reason in attempt.review_reasons)
         return max(level, WARNING), text + " " + _("It needs review: %(reasons)s.") % {"reasons": reasons}
     if outbox.unsent_completions(attempt):
         level = max(level, WARNING)
-    return level, text if refund else f"{text} {guidance.summary(attempt)}"
+    return level, text if is_complete else f"{text} {summaries.of_attempt(attempt)}"
 
 
 def _of_operation(name: str, attempt: PaymentAttempt, has_changed: bool) -> Told:
@@ -41,6 +50,7 @@ def _of_operation(name: str, attempt: PaymentAttempt, has_changed: bool) -> Told
         "link": _("The payment was linked."),
         "close": _("The attempt was closed."),
         "accept": _("The payment was accepted."),
+        "not_received": _("The payment was taken off the books."),
         "dismiss": _("The review was dismissed."),
         "deliver": _("The signal was delivered."),
     }
@@ -76,6 +86,10 @@ def changed(attempt: PaymentAttempt) -> str:
 def explain(error: Exception) -> str:
     if isinstance(error, ReconciliationError):
         return naming_buttons(str(error))
+    if isinstance(error, ServiceRefused):
+        return _("The provider refuses this shop. Give this to a developer: %(error)s") % {"error": error}
+    if isinstance(error, ImproperlyConfigured):
+        return _("A setting is wrong. Give this to a developer: %(error)s") % {"error": error}
     return _("No clear answer came, so try again later. %(error)s") % {"error": error}
 
 

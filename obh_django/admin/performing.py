@@ -80,6 +80,8 @@ def _run(
     attempt.reload()
     # The second request of a double click is refused, but its page is the one that staff see.
     entry = _record_of(request, operation, attempt, form) if form else None
+    if problem and not form and (reason := obstacle(operation, attempt, attempt.version)):
+        return outcomes.nothing_to_do(attempt, reason)
     if problem and not entry:
         return messages.ERROR, problem
     return outcomes.after(
@@ -114,11 +116,11 @@ def leave_rest(request: HttpRequest, operation: Operation, attempts: Attempts) -
         messages.warning(
             request,
             gettext("Time ran out, and %(count)s were not done. Select them again.")
-            % {"count": attempts.count()},
+            % {"count": dates.local_digits(attempts.count())},
         )
         return
     messages.info(
         request,
         gettext("Too many for one request: %(count)s were left for retry-pending, which takes them next.")
-        % {"count": count},
+        % {"count": dates.local_digits(count)},
     )

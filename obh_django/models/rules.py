@@ -1,4 +1,4 @@
-"""What a change to an attempt may set, and what follows from it. These functions only look at it before and after."""
+"""What a change to an attempt may set, and what follows from it. These functions change nothing."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, TypedDict
 
+from obh_django.models import balance
 from obh_django.models.states import FAILURES, PAYMENT_REASONS, TRANSITIONS, Action, Event, Reason, Status
 
 if TYPE_CHECKING:
@@ -51,12 +52,20 @@ def reasons(
     moved = after.status != before.status
     cleared = {*clear, Reason.UNLINKED, *(PAYMENT_REASONS if moved else ())}
     found = {reason: known for reason, known in before.review_reasons.items() if reason not in cleared}
+    if Reason.REFUND_FAILED in found and _makes_failed_refunds_good(before, after):
+        del found[Reason.REFUND_FAILED]
     found.update(flag)
     if after.status != Status.STARTED and after.offered_reference not in ("", after.reference):
         found[Reason.UNLINKED] = after.offered_reference
     if _is_given_up_unconfirmed(after) and not _is_given_up_unconfirmed(before):
         found[Reason.UNCONFIRMED] = ""
     return found
+
+
+def _makes_failed_refunds_good(before: PaymentAttempt, after: PaymentAttempt) -> bool:
+    """Whether the customer now has all that the shop set out to return."""
+    repaid = after.refunded_sum - before.refunded_sum
+    return repaid > 0 and repaid >= balance.pending(before) + balance.owed(before)
 
 
 def _is_given_up_unconfirmed(attempt: PaymentAttempt) -> bool:

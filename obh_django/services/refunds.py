@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from obh_django import validation
+from obh_django import dates, validation
 from obh_django.exceptions import ReconciliationError
 from obh_django.models import (
     Action,
@@ -49,6 +49,17 @@ def why_not_send(attempt: PaymentAttempt) -> str | None:
     if Reason.REPLAYED in attempt.review_reasons:
         return _("This receipt may be another payment's, so a refund could return someone else's money.")
     return why_not_refund(attempt)
+
+
+def why_the_bank_cannot(attempt: PaymentAttempt, rials: int) -> str | None:
+    """What would stop this refund if it were sent now, such as a bank that only reverses a whole payment."""
+    refund = Refund(attempt=attempt, amount=rials, created_at=timezone.now())
+    try:
+        bank = calling.bank_of(attempt, attempt.provider)
+        bank.validate()
+        return bank.why_not_refund(refunding.request_for(refund))
+    except ImproperlyConfigured as error:
+        return str(error)
 
 
 def refund_payment(
@@ -98,11 +109,7 @@ def _store(refund: Refund, amount: Amount, bank: Bank, origin: Origin) -> None:
     if _under_the_same_key(refund, attempt):
         raise ReconciliationError("This refund is already stored.", attempt=attempt)
     refund.amount = _within_what_is_left(attempt, amount)
-    try:
-        bank.validate()
-    except ImproperlyConfigured as error:
-        raise _refusal(attempt, str(error)) from None
-    if problem := bank.why_not_refund(refunding.request_for(refund)):
+    if problem := why_the_bank_cannot(attempt, refund.amount):
         raise _refusal(attempt, problem)
     if (known := Condition.of(bank)).is_silent or known.pause:
         raise ReconciliationError(
@@ -169,7 +176,7 @@ def _within_what_is_left(attempt: PaymentAttempt, amount: Amount) -> int:
     rials = most if amount is None else validation.amount(amount)
     if rials > most or (not most and balance.pending_refunds(attempt).exists()):
         problem = _("Only %(left)s rials are left to refund, counting refunds that are pending.")
-        raise ReconciliationError(problem % {"left": f"{most:,}"}, attempt=attempt)
+        raise ReconciliationError(problem % {"left": dates.local_digits(f"{most:,}")}, attempt=attempt)
     return rials
 
 
@@ -182,7 +189,7 @@ def digest_of(key: object) -> str | None:
 
 
 def _refusal(attempt: PaymentAttempt, why: str, code: str | None = None) -> ReconciliationError:
-    message = _(
-        "Nothing was refunded. %(why)s If you return the money another way, record it with mark_refunded."
-    )
-    return ReconciliationError(message % {"why": why}, attempt=attempt, code=code)
+    message = _("Nothing was refunded. %(why)s") % {"why": why}
+    if "mark_refunded" not in why:
+        message += " " + _("If you return the money another way, record it with mark_refunded.")
+    return ReconciliationError(message, attempt=attempt, code=code)

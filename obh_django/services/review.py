@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -20,11 +21,12 @@ from obh_django.models import (
     balance,
     schedule,
 )
+from obh_django.models.session import IN_CAPTURE
 from obh_django.models.states import DISMISSIBLE_REASONS, PAYMENT_REASONS, TRANSITIONS
 from obh_django.providers.obh import Hosted
 from obh_django.providers.obh.values import Payment
 from obh_django.services import calling, hosted, orders, outbox, progress, refunds
-from obh_django.services.bank import refunding
+from obh_django.services.bank import inquiries, refunding
 from obh_django.services.calling import Budget
 from obh_django.services.decisions import Decision
 
@@ -66,9 +68,32 @@ def why_not_dismiss(attempt: PaymentAttempt) -> str | None:
     return None if is_dismissible else _("This attempt has no review that can be dismissed.")
 
 
+def why_not_mark_not_received(attempt: PaymentAttempt) -> str | None:
+    if Reason.REPLAYED not in attempt.review_reasons:
+        return _("Only a payment whose receipt was used before can be marked as never received.")
+    if attempt.refunded_amount:
+        return _("Part of this payment is marked refunded, so the books need it to have been received.")
+    return None
+
+
 def why_not_check(attempt: PaymentAttempt) -> str | None:
-    can_be_asked = attempt.can_be_synced or balance.pending_refunds(attempt).exclude(check_at=None).exists()
-    return None if can_be_asked else _("There is nothing to ask about this attempt.")
+    if balance.pending_refunds(attempt).exclude(check_at=None).exists():
+        return None
+    if not attempt.can_be_synced:
+        return _("There is nothing more to ask about this attempt.")
+    return None if _has_a_question(attempt) else _("This bank cannot be asked about this payment.")
+
+
+def _has_a_question(attempt: PaymentAttempt) -> bool:
+    """Many banks can say nothing about a payment until its customer brings back a receipt."""
+    if not attempt.is_direct or attempt.status == Status.STARTED:
+        return True
+    if any(each.state in IN_CAPTURE or each.unread_callbacks for each in attempt.sessions):
+        return True
+    try:
+        return bool(inquiries.askable(attempt))
+    except ImproperlyConfigured:
+        return True  # Asking names the setting.
 
 
 def why_not_deliver(attempt: PaymentAttempt) -> str | None:
@@ -137,6 +162,35 @@ def accept_payment(
             attempt.change(origin, Action.ACCEPTED, clear={*PAYMENT_REASONS, *settled}, pays_order=True)
 
     return decision.apply(accept, conflict=_("Another attempt already pays this order."))
+
+
+def mark_not_received(
+    attempt: PaymentAttempt, *, user: Any = None, note: str = "", version: int | None = None
+) -> PaymentAttempt:
+    """Record that a used receipt brought no money. The attempt fails, and leaves the books without a refund."""
+    decision = Decision(attempt, why_not_mark_not_received, user, note, version)
+    attempt = decision.attempt
+
+    def record(origin: Origin) -> None:
+        taken = [each for each in attempt.sessions if each.state == SessionState.TAKEN]
+        attempt.change(
+            origin,
+            Action.NOT_RECEIVED,
+            moves=[replace(each.close(), fields={"received_amount": None}) for each in taken],
+            status=Status.FAILED,
+            completed_at=None,
+            booked_at=None,
+            received_amount=None,
+            received_environment="",
+            fee=None,
+            # These are another payment's. The session keeps them, so that a search still finds it.
+            trace_number="",
+            reference_number="",
+            masked_card_number="",
+            card_last_four="",
+        )
+
+    return decision.apply(record)
 
 
 def dismiss_review(
