@@ -123,6 +123,7 @@ class TestAGatewayThatKeepsUnverifiedMoney:
         settings.OBH_ZIBAL_LAZY = False
 
     def test_nobody_is_told_that_its_money_goes_back(self, obh, staff, clock):
+        obh.banks["zibal"].pay_within = 10**6
         obh.open_tab(attempt := start())
         pages = [page_of(staff, attempt).text, page_of(staff, services.close_attempt(attempt)).text]
         clock.advance(minutes=61)

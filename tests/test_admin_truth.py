@@ -343,10 +343,9 @@ def test_a_payment_that_the_shop_refused_shows_the_reason(obh, staff):
 
 def test_persian_pages_count_in_persian_digits_and_refuse_in_persian(obh, staff, settings):
     settings.LANGUAGE_CODE = "fa"
+    chosen = [late(obh, "2"), late(obh, "3")]
     obh.use_bank("saman")
     paid = obh.pay(start("1"))
-    obh.use_bank()
-    chosen = [late(obh, "2"), late(obh, "3")]
     with translation.override("fa"):
         assert '?review=yes">۲ ' in staff.get(LIST).text
         [problem] = (
