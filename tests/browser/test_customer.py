@@ -1,300 +1,213 @@
-"""Every page that a customer can see, reached through the demo and checked against the stand-ins' books."""
+"""A customer's way to the bank and back in Chromium, always behind an nginx that adds `Referrer-Policy: same-origin`.
+
+The stand-in banks refuse a visitor whose Referer is not on the host of the return URL. htmx and Turbo come from
+`npm install --prefix .venv htmx.org @hotwired/turbo`.
+"""
 
 import os
 import re
 import shutil
-import subprocess
 import sys
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from tests.browser.conftest import (
-    BANKS,
-    DESK,
-    FLAGS,
-    PHONE,
-    buy,
-    check_out,
-    pay_at_the_bank,
-    reach_the_bank,
-    speak,
-    use_panel,
-)
-from tests.helpers import ROOT
+from obh_django.models import BankSession
+from tests.browser.conftest import FLAGS, PHONE
+from tests.browser.shop import nginx
+from tests.helpers import attempts, commits, wait_until
+from tests.orders.models import Order
+from tests.unhappy_paths import PATHS
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, commits]
 
-PRICE = 3_200_000
-WAITING = ("connecting", "unavailable", "unfinished", "confirming")
-SHOP = re.compile(r"/orders/[^/]+/$")
+PAY_AT_THE_BANK = "button[name=action][value=pay]"
+LOOK = """({
+    mark: document.querySelector(".obh-mark").className,
+    fits: document.documentElement.scrollWidth <= document.documentElement.clientWidth,
+    words: [...document.querySelectorAll("h1, p, dt, .obh-note, .obh-button")].map((each) => each.innerText).join(),
+})"""
 
 
-@pytest.fixture(autouse=True)
-def _in_stock(demo):
-    demo.rows("UPDATE shop_product SET stock = 99")
-
-
-@pytest.fixture(params=["fa", "en"])
-def customer(request, browser, demo):
-    """On a phone in Persian, or at a desktop in English."""
-    viewport = PHONE if request.param == "fa" else DESK
-    with browser.new_context(base_url=demo.url, viewport=viewport) as context:
-        page = context.new_page()
-        speak(page, request.param)
-        yield page
-    demo.recover()
-
-
-def told(page, situation, picture=None):
-    page.wait_for_selector(f".obh-is-{situation}")
-    look_over(page, picture or situation, reloads=situation in WAITING)
-
-
-def look_over(page, picture, *, reloads=False):
-    """The page is in the customer's language, fits their screen, and leads back to the shop."""
-    page.wait_for_load_state()
-    page.evaluate("stop()")  # Its own reload would race with the test's next step.
-    is_persian = page.viewport_size == PHONE
-    words = " ".join(page.locator("h1, p, dt, .obh-button").all_inner_texts()).replace("OBH", "")
-    assert bool(re.search("[A-Za-z0-9]", words)) != is_persian, words
-    assert page.evaluate("document.documentElement.scrollWidth <= document.documentElement.clientWidth")
-    assert page.locator("a[href='/'], a[href^='/orders/']").count() == 1
-    assert page.locator("meta[http-equiv=refresh]").count() == reloads
-    if folder := os.environ.get("SCREENSHOTS"):
-        for scheme in ("dark", "light"):
-            page.emulate_media(color_scheme=scheme)
-            page.screenshot(
-                path=f"{folder}/{picture}-{'fa' if is_persian else 'en'}-{scheme}.png", full_page=True
-            )
-
-
-def receipt(page):
-    """Its text, in Latin digits."""
-    return page.inner_text(".obh-receipt").translate(str.maketrans("۰۱۲۳۴۵۶۷۸۹٬", "0123456789,"))
-
-
-def at_the_bank(page, bank="", panel=None):
-    """Returns the order, and the address of its page."""
-    order, url = buy(page), page.url
-    if panel:
-        use_panel(page, panel)
-    check_out(page, bank)
-    reach_the_bank(page)
-    return order, url
-
-
-def new_tab(page, url):
-    tab = page.context.new_page()
-    tab.goto(url)
-    return tab
-
-
-def pay_page(demo, order):
-    return demo.attempts(order)[-1]["url"]
-
-
-def check_page(demo, order):
-    ((reference,),) = demo.rows("SELECT reference FROM obh_django_paymentattempt WHERE order_id = ?", order)
-    return f"/obh/return/?obh_reference={reference}"
-
-
-def set_time(demo, order, column, seconds):
-    sql = f"UPDATE obh_django_paymentattempt SET {column} = datetime('now', ?) WHERE order_id = ?"
-    demo.rows(sql, f"{seconds} seconds", order)
-
-
-def as_staff(demo, order, call):
-    """Such as "close_attempt(attempt)". The admin's own tests press its buttons."""
-    code = (
-        "from obh_django import services; from obh_django.models import PaymentAttempt;"
-        f"attempt = PaymentAttempt.objects.for_order('{order}').last(); services.{call}"
-    )
-    env = os.environ | {
-        "DJANGO_SETTINGS_MODULE": "example_project.settings",
-        "ENV_FILE": ".env.example",
-        "DATABASE_URL": f"sqlite:///{demo.folder}/shop.sqlite3",
-        "OBH_BASE_URL": demo.stand_in_url,
-    }
-    subprocess.run([sys.executable, "manage.py", "shell", "-v0", "-c", code], cwd=ROOT, env=env, check=True)
-
-
-def states(demo, order):
-    return [payment["state"] for payment in demo.bank_payments(order)]
-
-
-def test_before_the_bank_nothing_is_charged_and_the_page_goes_on_once_it_answers(demo, customer):
-    order = buy(customer)
-    demo.fault("outage", times=None)
-    check_out(customer, "sadad")
-    told(customer, "unavailable")
-    assert (states(demo, order), customer.locator(".obh-note").count()) == ([], 0)
-
-    demo.recover()
-    set_time(demo, order, "polled_at", -5)
-    customer.locator(".obh-button").first.click()
-    reach_the_bank(customer)
-    set_time(demo, order, "polled_at", 60)  # As if another tab were asking the bank.
-    second = new_tab(customer, pay_page(demo, order))
-    told(second, "connecting")
-    assert (states(demo, order), second.locator(".obh-note").count()) == (["in_bank"], 1)
-
-    second.goto(check_page(demo, order))
-    told(second, "unfinished")
-    set_time(demo, order, "created_at", -901)
-    second.goto(pay_page(demo, order))
-    told(second, "expired")
-    second.locator(".obh-button").first.click()
-    check_out(second, "sadad")
-    pay_at_the_bank(second, "cancel")
-    second.goto(pay_page(demo, order))
-    told(second, "not_paid")
-    assert states(demo, order) == ["in_bank", "cancelled"]
-
-
-@pytest.mark.parametrize(
-    ("customer", "bank"),
-    [("fa", "sadad"), ("fa", "zarinpal"), ("en", "mellat"), ("en", "digipay")],
-    indirect=["customer"],
-)
-def test_of_two_tabs_one_gets_the_receipt_and_the_other_its_money_back(demo, customer, bank):
-    order, _ = at_the_bank(customer, bank)
-    set_time(demo, order, "polled_at", -5)
-    second = new_tab(customer, pay_page(demo, order))
-    pay_at_the_bank(customer)
-    pay_at_the_bank(second)
-    told(second, "going_back", f"going_back-{bank}")
-    second.reload()
-    kept, returning = demo.bank_payments(order)
-    assert (kept["state"], returning["state"]) == ("kept", "paid")
-    assert kept["receipt"] not in receipt(second)
-
-    second.click(".obh-note a")
-    told(second, "paid", f"paid-{bank}")
-    assert kept["receipt"] in receipt(second)
-    assert f"{demo.kept(order):,}" in receipt(second)
-
-
-def test_an_unclear_payment_is_being_confirmed_until_staff_close_it(demo, customer):
-    order, _ = at_the_bank(customer, "sadad")
-    demo.fault("lost_answer", on="verify", times=None)
-    pay_at_the_bank(customer)
-    told(customer, "confirming")
-    assert states(demo, order) == ["kept"]
-
-    set_time(demo, order, "claimed_at", -1801)
-    set_time(demo, order, "polled_at", -5)
-    demo.rows("DELETE FROM obh_django_providerstate")
-    customer.reload()
-    told(customer, "review")
-    as_staff(demo, order, "close_attempt(attempt)")
-    customer.reload()
-    told(customer, "closed")
-    assert (states(demo, order), demo.shipments(order)) == (["kept"], 0)
-
-
-def test_a_receipt_follows_the_money_from_preparing_to_refunded(demo, customer):
-    order, _ = at_the_bank(customer, "mellat", panel="failing_receiver")
-    pay_at_the_bank(customer)
-    told(customer, "preparing")
-    assert (demo.kept(order), demo.shipments(order)) == (PRICE, 0)
-
-    order, _ = at_the_bank(customer, panel="hosted")
-    pay_at_the_bank(customer)
-    assert [payment["status"] for payment in demo.hosted_payments(order)] == ["completed"]
-    for situation, amount in (("partly_refunded", 1_200_000), ("refunded", None)):
-        as_staff(demo, order, f"mark_refunded(attempt, amount={amount})")
-        customer.goto(pay_page(demo, order))
-        told(customer, situation)
-        assert receipt(customer).count(f"{amount or PRICE:,}") == (1 if amount else 2)
-
-
-def test_a_conflict_at_hosted_obh_holds_the_order_with_nothing_charged(demo, customer):
-    order = buy(customer)
-    use_panel(customer, "conflict")
-    check_out(customer)
-    told(customer, "held")
-    assert "completed" not in [payment["status"] for payment in demo.hosted_payments(order)]
-
-
-def test_a_changed_order_starts_over_at_its_new_price_even_after_a_failed_read(demo, customer):
-    order, url = at_the_bank(customer, panel="hosted")
-    customer.goto(url)
-    customer.fill("[name=quantity]", "2")
-    check_out(customer)
-    customer.wait_for_selector("[name=obh_start_over]", state="attached")
-    look_over(customer, "in_progress")
-    assert all(f"{amount:,}" in receipt(customer) for amount in (PRICE, 2 * PRICE))
-
-    demo.fault("outage", times=None)
-    customer.click("form button")
-    customer.wait_for_selector(".obh-receipt", state="detached")
-    look_over(customer, "try_again")
-    demo.recover()
-    set_time(demo, order, "polled_at", -5)
-    customer.click("form button")
-    pay_at_the_bank(customer)
-    books = [(payment["status"], int(payment["amount"])) for payment in demo.hosted_payments(order)]
-    assert books == [("pending", PRICE), ("completed", 2 * PRICE)]
-
-
-def test_a_damaged_link_or_callback_gets_a_page_of_the_apps_own(demo, customer):
-    order, _ = at_the_bank(customer, "zarinpal")
-    (payment,) = demo.bank_payments(order)
-    for picture, url in (
-        ("not_found", pay_page(demo, order)[:-9]),
-        ("bad_callback", payment["callback_url"]),
+@pytest.fixture(scope="module")
+def port(live_server, tmp_path_factory):
+    scripts = Path(sys.prefix) / "node_modules"
+    assert (scripts / "htmx.org").exists(), f"Run: npm install --prefix {sys.prefix} htmx.org @hotwired/turbo"
+    django_url = f"http://127.0.0.1:{live_server.thread.port}"
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        nginx(tmp_path_factory.mktemp("nginx"), django_url, scripts) as port,
     ):
-        look_over(new_tab(customer, url), picture)
-    pay_at_the_bank(customer)
-    assert demo.kept(order) == PRICE
+        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop in the test's thread.
+        yield port
+
+
+class Site:
+    def __init__(self, obh, settings, port, new_context):
+        self.obh, self.settings, self.new_context = obh, settings, new_context
+        self.url, self.other_url = f"http://shop.localhost:{port}", f"http://other.localhost:{port}"
+
+    def use(self, bank):
+        self.obh.use_bank(*[] if bank == "hosted" else [bank])
+        self.settings.OBH_RETURN_URL = f"{self.url}/obh/return/"
+        self.obh.server.ledger.return_urls = [self.settings.OBH_RETURN_URL]
+
+    def tab(self, **options):
+        return self.new_context(**{"base_url": self.url, "viewport": PHONE, **options}).new_page()
+
+    def check_out(self, page, bank, kind="plain", *, at="", query=""):
+        self.use(bank)
+        order = Order.objects.create()
+        page.goto(f"{at}/{kind}/{order.pk}/{query}")
+        page.click("#pay")
+        return order
+
+    def pay(self, page, action="pay"):
+        page.wait_for_selector(PAY_AT_THE_BANK)
+        assert page.inner_text("#referer") == f"{self.url}/"
+        page.click(f"button[name=action][value={action}]")
+
+
+@pytest.fixture
+def site(port, browser, obh, settings):
+    settings.ROOT_URLCONF, settings.ALLOWED_HOSTS = "tests.browser.shop", ["testserver", ".localhost"]
+    with ExitStack() as stack:
+
+        def new_context(browser=browser, **options):
+            return stack.enter_context(browser.new_context(**options))
+
+        yield Site(obh, settings, port, new_context)
+
+
+def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
+def shop_says(page):
+    return page.inner_text("#order")
+
+
+@pytest.mark.parametrize("has_script", [True, False], ids=["script", "no script"])
+def test_every_kind_of_bank_gets_the_shops_origin_as_its_referer(site, has_script):
+    page = site.tab(java_script_enabled=has_script)
+    for bank in ("zarinpal", "sadad", "mellat"):
+        order = site.check_out(page, bank)
+        if bank == "mellat" and not has_script:
+            page.click("#obh-to-bank button")
+        site.pay(page)
+        if bank != "zarinpal" and not has_script:
+            page.get_by_text("Return to the shop").click()
+        assert (shop_says(page), site.obh.kept(order)) == ("paid, known", 50_000)
+
+
+def test_a_customer_on_a_second_domain_pays_from_the_first_and_returns_to_their_session(site):
+    page = site.tab()
+    for bank, action, told in (("sadad", "pay", "paid, known"), ("mellat", "cancel", "unpaid, known")):
+        order = site.check_out(page, bank, at=site.other_url)
+        site.pay(page, action)
+        assert (shop_says(page), page.url) == (told, f"{site.other_url}/plain/{order.pk}/")
+
+
+@pytest.mark.parametrize(("kind", "bank"), [("turbo", "sadad"), ("htmx", "mellat"), ("boost", "zarinpal")])
+def test_a_form_that_a_script_sends_reaches_the_bank_and_can_start_over(site, kind, bank):
+    page, errors = site.tab(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    order = site.check_out(page, bank, kind)
+    page.wait_for_selector(PAY_AT_THE_BANK)
+
+    Order.objects.update(total=60_000)
+    page.goto(f"/{kind}/{order.pk}/")
+    page.evaluate("window.isTheShopsPage = true")
+    page.click("#pay")
+    page.wait_for_selector(".obh-card")
+    assert page.evaluate("window.isTheShopsPage"), "The script did not send the form."
+    picture(page, f"start-over-{kind}")
+    page.get_by_role("button", name="Start over").click()
+    site.pay(page)
+    assert (shop_says(page), site.obh.kept(), errors) == ("paid, known", 60_000, [])
+    assert BankSession.current().count() == 2
+
+
+def test_the_documented_content_security_policy_blocks_nothing(site):
+    site.url = site.url.replace("shop.", "strict.")
+    page, complaints = site.tab(), []
+    page.on("console", lambda message: complaints.append(message.text))
+    assert "form-action" in page.goto("/obh/pay/cut").headers["content-security-policy"]
+    for bank, at in (("mellat", ""), ("zarinpal", site.other_url)):
+        site.check_out(page, bank, at=at)
+        site.pay(page)
+        assert shop_says(page) == "paid, known"
+    assert [each for each in complaints if "Content Security Policy" in each] == []
+
+
+def test_a_front_end_on_another_origin_starts_a_payment_and_reads_its_result(site):
+    site.use("sadad")
+    page = site.tab()
+    page.goto(f"{site.other_url}/front/?api={site.url}/api/7/")
+    page.click("#pay")
+    site.pay(page)
+    page.get_by_text("Your payment was received.").wait_for()
+    assert (page.url, site.obh.kept()) == (f"{site.other_url}/front/", 50_000)
+
+
+def test_on_the_way_to_an_app_the_browser_is_left_on_the_result(site, settings):
+    settings.OBH_APP_SCHEMES = ["tea"]
+    page = site.tab()
+    devtools, asked_for = page.context.new_cdp_session(page), []
+    devtools.on("Page.frameRequestedNavigation", lambda event: asked_for.append(event["url"]))
+    devtools.send("Page.enable")
+    site.check_out(page, "mellat", query="?back=tea://payments/7")
+    site.pay(page)
+    page.get_by_text("Payment received").wait_for()
+    wait_until(lambda: page.title() and "tea://payments/7" in asked_for, 10)
+    assert page.get_by_role("link", name="Back to the app").get_attribute("href") == "tea://payments/7"
+    picture(page, "app")
 
 
 @pytest.fixture(scope="module")
 def keeping_browser(browser):
     """Playwright turns off the back-forward cache, which a customer's browser has."""
-    return browser.browser_type.launch(
-        executable_path=shutil.which("chromium"),
-        args=FLAGS,
-        ignore_default_args=["--disable-back-forward-cache"],
-    )
+    options = {"args": FLAGS, "ignore_default_args": ["--disable-back-forward-cache"]}
+    return browser.browser_type.launch(executable_path=shutil.which("chromium"), **options)
 
 
 @pytest.mark.parametrize("has_script", [True, False], ids=["script", "no script"])
-@pytest.mark.parametrize("which", ["browser", "keeping_browser"])
-def test_back_from_any_bank_reaches_the_shop_and_opens_no_session(request, demo, which, has_script):
-    options = {"base_url": demo.url, "viewport": PHONE, "java_script_enabled": has_script}
-    with request.getfixturevalue(which).new_context(**options) as context:
-        page = context.new_page()
-        for bank in [*BANKS, "hosted"] if which == "browser" else ["mellat"]:
-            order, needs_a_press = buy(page), bank == "mellat" and not has_script
-            if bank == "hosted":
-                use_panel(page, bank)
-            check_out(page, "" if bank == "hosted" else bank)
-            if needs_a_press:
-                page.click("#obh-to-bank button")
-            reach_the_bank(page)
-            set_time(demo, order, "polled_at", -5)
-            page.go_back(wait_until="commit")
-            if needs_a_press:
-                page.click("#obh-to-shop")
-            page.wait_for_url(SHOP, wait_until="commit")
-            assert len(demo.bank_payments(order) + demo.hosted_payments(order)) == 1
+def test_back_from_the_bank_reaches_the_shop_and_opens_no_session(site, browser, keeping_browser, has_script):
+    for which, bank, kind, at in (
+        (browser, "sadad", "plain", site.other_url),
+        (browser, "mellat", "plain", ""),
+        (keeping_browser, "mellat", "plain", ""),
+        (keeping_browser, "hosted", "htmx", ""),
+        (keeping_browser, "zarinpal", "turbo", ""),
+    ):
+        page = site.tab(browser=which, java_script_enabled=has_script)
+        order, needs_a_press = site.check_out(page, bank, kind, at=at), bank == "mellat" and not has_script
+        if needs_a_press:
+            page.click("#obh-to-bank button")
+        page.wait_for_selector(PAY_AT_THE_BANK)
+        attempts().update(polled_at=None)  # As after a few seconds, when a reload would open another session.
+        opened = len(site.obh.payments)
+        page.go_back(wait_until="commit")
+        if needs_a_press:
+            page.click("#obh-to-shop")
+        page.wait_for_url(f"{at or site.url}/{kind}/{order.pk}/", wait_until="commit")
+        assert len(site.obh.payments) == opened, (bank, kind)
 
 
-def test_mellat_gets_the_customer_and_a_referer_under_a_strict_policy(demo, page):
-    def tighten(route):
-        response = route.fetch()
-        policy = f"default-src 'none'; script-src 'self'; style-src 'self'; form-action {demo.stand_in_url}"
-        route.fulfill(response=response, headers=response.headers | {"Content-Security-Policy": policy})
-
-    order, _ = at_the_bank(page, "mellat")
-    set_time(demo, order, "polled_at", -5)
-    complaints = []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.route("**/obh/pay/**", tighten)
-    page.goto(pay_page(demo, order), wait_until="commit")
-    reach_the_bank(page)
-    assert page.inner_text("#referer") == f"{demo.url}/"
-    assert [each for each in complaints if "Content Security Policy" in each] == []
-    pay_at_the_bank(page)
-    assert states(demo, order) == ["in_bank", "kept"]
+@pytest.mark.parametrize("language", ["fa", "en"] if os.environ.get("SCREENSHOTS") else ["fa"])
+def test_every_unhappy_page_fits_a_phone_in_the_customers_language(site, clock, language):
+    page = site.tab(locale=language, java_script_enabled=False)
+    for order, path in enumerate(PATHS):
+        site.obh.come_up()
+        url = path.walk(site.obh, clock, str(order))
+        attempts().update(language=language)
+        site.settings.OBH_RETURN_URL = f"{site.url}/obh/return/"
+        page.goto(url)
+        picture(page, f"{language}-{order:02}-{path.walk.__name__}")
+        seen = page.evaluate(LOOK)
+        assert (path.situation in seen["mark"], seen["fits"]) == (True, True), path.walk.__name__
+        assert bool(re.search("[A-Za-z]", seen["words"].replace("OBH", ""))) == (language == "en"), seen[
+            "words"
+        ]
