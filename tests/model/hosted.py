@@ -4,25 +4,28 @@ from collections import defaultdict
 from contextlib import suppress
 from unittest import mock
 
+from django.conf import settings
 from django.db import transaction
 from django.test import Client
 from django.utils import timezone
 
 from obh_django import services
 from obh_django.exceptions import CheckoutError, NeedsReview
-from obh_django.models import Route
-from obh_django.services import hosted, outbox
-from obh_django.services.calling import rounds
+from obh_django.services import outbox
 from obh_django.testing import faults
 from tests.helpers import attempts, post_webhook, prepare, start
-from tests.model.frame import ORDERS, RECENT, Model, pick, rule
+from tests.model.frame import ORDERS, RECENT, Model, pick, rule, undelivered
+from tests.model.processes import Process, Stop, stoppable
 
 
 class Shop(Model):
-    def __init__(self, obh, clock, troubles, seed):
-        super().__init__(obh, clock, troubles, seed)
-        self.ledger = obh.server.ledger
-        self.tabs, self.messages, self.slow_answers = [], [], []
+    def begin(self):
+        super().begin()
+        settings.OBH_TIMEOUT = 0.25  # Some faults are an answer that never comes.
+        self.ledger = self.obh.server.ledger
+        self.tabs, self.messages, self.slow, self.slow_signals = [], [], [], []
+        self.enter_context(stoppable())
+        self.callback(lambda: [process.kill() for process in self.slow])
         self.abandoned, self.accepted = set(), set()
         self.ledger.deliver = lambda body, headers: self.messages.append(("webhook", body))
         self.check_out("a", 50_000, replace=False)
@@ -94,22 +97,20 @@ class Shop(Model):
     def a_slow_process_asks(self, index):
         self.ask_slowly(pick(attempts(), index))
 
-    def ask_slowly(self, stale):
-        if stale.can_be_synced:
-            with suppress(*rounds.NO_ANSWER):
-                self.slow_answers.append(
-                    (stale, rounds.run(hosted.ask(stale, rounds.Patience.brief(stale.merchant))))
-                )
+    def ask_slowly(self, attempt):
+        def sync():
+            with suppress(CheckoutError):
+                services.sync_payment(attempt)
+
+        (process := Process(sync)).go(Stop("answer"))
+        self.slow += [] if process.has_ended else [process]
 
     @rule()
     def the_slow_processes_wake(self):
-        while self.slow_answers:
-            stale, answer = self.slow_answers.pop()
-            if answer is None:
-                outbox.deliver([stale])
-            else:
-                with outbox.delivering(Route.SYNC) as cause:
-                    hosted.record(stale, answer, cause)
+        while self.slow:
+            self.slow.pop().go()
+        while self.slow_signals:
+            outbox.deliver([self.slow_signals.pop()])
 
     @rule(fault=faults.NAMES, times=[1, 3])
     def obh_misbehaves(self, fault, times):
@@ -138,7 +139,7 @@ class Shop(Model):
             for attempt in attempts().filter(status="pending"):  # Customers come back to tabs that they left.
                 self.visit(attempt)
         # A slow process has picked up the same signals, and will try them later.
-        self.slow_answers.extend((entry, None) for entry in outbox.undelivered().select_related("attempt"))
+        self.slow_signals += undelivered().select_related("attempt")
         if works:
             assert services.retry_pending(workers=1).errors == 0
 

@@ -2,18 +2,20 @@
 
 import threading
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from queue import SimpleQueue
 from typing import NamedTuple
+from unittest import mock
 
 from django.db import connections
 
 from obh_django.providers import http
+from obh_django.services.worker import passes
 
 
 class Stop(NamedTuple):
-    #: Before a "call" is sent, before its "answer" is heard, or before a "write" to the database.
+    #: Before a "call" is sent, its "answer" is heard or a "write" is made, or after the shop's "consent" to a verify.
     point: str
     #: How many such points it passes first.
     skip: int = 0
@@ -76,9 +78,22 @@ class Process(threading.Thread):
         return execute(sql, *args)
 
 
-def exchange(*args, real=http.exchange, **kwargs):
-    """Stands in for `http.exchange`."""
-    reach = getattr(threading.current_thread(), "reach", lambda point: None)
+def reach(point):
+    if isinstance(process := threading.current_thread(), Process):
+        process.reach(point)
+
+
+@contextmanager
+def stoppable():
+    """Lets a process stop at its calls, and takes real time and threads out of `retry-pending`."""
+    with (
+        mock.patch.object(http, "exchange", _exchange),
+        mock.patch.multiple(passes, ThreadPoolExecutor=_OwnThread, TOP_UP_SECONDS=3600),
+    ):
+        yield
+
+
+def _exchange(*args, real=http.exchange, **kwargs):
     reach("call")
     try:
         return real(*args, **kwargs)
@@ -86,7 +101,7 @@ def exchange(*args, real=http.exchange, **kwargs):
         reach("answer")
 
 
-class OwnThread(Executor):
+class _OwnThread(Executor):
     """Has `retry-pending` make its calls itself, so that it can stop at them and a story repeats."""
 
     def __init__(self, workers):
