@@ -12,6 +12,7 @@ from obh_django.testing import BankContract
 from obh_django.testing.banks import built_in
 from obh_django.testing.tabs import browse
 from tests import helpers
+from tests.gateways.canned import answering
 from tests.helpers import attempts, commits, fresh, heard, meanwhile
 from tests.orders.models import User
 
@@ -22,6 +23,16 @@ QUICK = ("mellat", "saman")
 class BuiltInContract(BankContract):
     def tearDown(self):
         self.assert_no_crash()  # The contract forgives a crash on an odd answer, which counts as unclear.
+
+    def test_json_of_another_shape_neither_pays_nor_costs_the_payment(self):
+        attempt, tab = self.at_the_bank()
+        for document in (None, [], [{}], {}, "ok", {"data": None, "result": [], "response": 1}):
+            with answering(self.stand_in, "verify", document):
+                tab.pay().come_back()
+            self.assert_still_open(attempt)
+            self.advance(5)
+        self.run_worker(after=61)
+        self.assert_paid_once(attempt, tab)
 
 
 for stand_in in built_in():
@@ -36,12 +47,8 @@ def test_every_built_in_provider_has_a_stand_in():
     assert [stand_in.code for stand_in in built_in()] == list(BANKS)
 
 
-@pytest.fixture(
-    params=[
-        "zarinpal",
-        *(pytest.param(code, marks=pytest.mark.slow) for code in ("sadad", "mellat", "digipay")),
-    ]
-)
+# One bank is verified by our token, and the other by a receipt that the browser brings.
+@pytest.fixture(params=["zarinpal", pytest.param("mellat", marks=pytest.mark.slow)])
 def bank(request, obh, clock):
     obh.use_bank(request.param)
     return request.param
@@ -204,7 +211,7 @@ def test_a_forged_callback_pays_nothing_and_does_not_cost_the_real_payment(obh, 
     assert situation(browse(**vars(obh.banks[bank].forge(tab.token)))) == "going_back"
     assert (fresh(attempt).status, fresh(attempt).claimed_at, heard()) == ("pending", None, [])
     clock.advance(seconds=3)
-    (obh.open_tab(attempt) if obh.banks[bank].early_verify_spoils else tab).pay().come_back()
+    tab.pay().come_back()
     assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
 
 

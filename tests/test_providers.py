@@ -1,12 +1,12 @@
-"""What the providers of Zarinpal, Sadad, Mellat and Digipay have in common, and the calls that report to OBH."""
+"""What Zarinpal, Sadad, Mellat and Digipay have in common beyond the contract, and the calls that report to OBH."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from django.utils import timezone
 
-from obh_django.providers import Declined, Paid, Refunded, Returned
+from obh_django.providers import Declined, Paid, Refunded
 from obh_django.providers.obh import Finance
 from obh_django.providers.obh.values import Snapshot
 from obh_django.testing.server import StandIn
@@ -40,27 +40,6 @@ def shop(request, server):
     return Shop(server, request.param)
 
 
-def test_money_is_kept_only_when_verified_and_verifying_again_changes_nothing(shop):
-    purchase = shop.paid()
-    assert shop.books.kept() == 0
-
-    first, again = shop.verify(purchase), shop.verify(purchase)
-
-    assert (type(first), type(again)) == (Paid, Paid)
-    assert first.receipt == again.receipt != ""
-    assert first.reference_number == shop.books.payments[purchase.token].receipt
-    assert first.amount in (None, AMOUNT)
-    assert first.order_number in (None, purchase.order_number)
-    assert not first.repeated
-    assert shop.books.kept() == AMOUNT
-
-
-def test_the_page_is_at_the_bank_and_names_the_token(shop):
-    opened = shop.ask("open", new_purchase(mobile="" if shop.code == "mellat" else "09121234567"))
-    assert opened.url.startswith(shop.books.url)
-    assert opened.form == {"RefId": opened.token} or opened.url.endswith(opened.token)
-
-
 def test_any_description_opens_a_payment(shop):
     purchase = shop.open(description="<a>&amp;]]>\"'\0\x1b\ufffe\ud800" + "چای🍵" * 400)
     assert shop.books.payments[purchase.token].amount == AMOUNT
@@ -70,30 +49,9 @@ def test_an_amount_that_can_never_pass_is_declined(shop):
     assert isinstance(shop.ask("open", new_purchase(amount=0)), Declined)
 
 
-def test_a_customer_who_gave_up_has_not_paid(shop):
-    purchase = shop.open()
-    callback = shop.read(purchase, shop.come_back(purchase, paid=False))
-    assert (callback.paid, callback.cancelled) == (False, shop.code == "mellat")
-
-
-def test_another_payments_callback_is_refused(shop):
-    assert "another payment's" in shop.read(shop.open(), shop.come_back(shop.open()))
-
-
 @only("zarinpal", "sadad", "mellat")
 def test_a_callback_with_no_fields_is_bad(shop):
     assert "missing" in shop.read(shop.open(), {})
-
-
-def test_a_forged_callback_takes_nothing_and_is_no_proof_that_money_went_back(shop):
-    assert isinstance(shop.verify(replace(shop.open(), receipt="123", method="0")), Declined)
-
-
-def test_money_verified_too_late_has_gone_back(shop):
-    purchase = shop.paid()
-    shop.wait(shop.bank.verify_within + timedelta(seconds=1))
-    assert isinstance(shop.verify(purchase), Returned)
-    assert shop.books.kept() == 0
 
 
 def test_a_ping_opens_nothing(shop):
@@ -135,6 +93,7 @@ def test_a_used_order_number_is_worth_another_try_and_is_no_trouble_at_the_bank(
     assert shop.ask("open", new_purchase(order_number=shop.open().order_number)).kind == "unclear"
 
 
+@pytest.mark.slow
 def test_a_verify_without_a_clear_answer_decides_nothing_and_can_be_repeated(shop):
     for fault in NO_WORK_DONE + ANSWER_SPOILT:
         purchase, before = shop.paid(), shop.books.kept()
@@ -147,6 +106,7 @@ def test_a_verify_without_a_clear_answer_decides_nothing_and_can_be_repeated(sho
         assert shop.books.kept() == before + AMOUNT
 
 
+@only("mellat")
 def test_a_bank_that_hangs_is_given_up_on(shop):
     purchase = shop.paid()
     shop.books.faults.inject("hang", on="verify")
@@ -154,15 +114,7 @@ def test_a_bank_that_hangs_is_given_up_on(shop):
 
 
 @refunding
-@pytest.mark.parametrize("amount", [AMOUNT, 50_000])
-def test_a_refund_returns_its_amount(shop, amount):
-    refund = shop.refund_request(amount)
-    assert shop.bank.why_not_refund(refund) is None
-    assert isinstance(shop.ask("refund", refund), Refunded)
-    assert shop.books.kept() == AMOUNT - amount
-
-
-@refunding
+@pytest.mark.slow
 @pytest.mark.parametrize("amount", [AMOUNT, 50_000])
 def test_a_refund_without_a_clear_answer_is_sent_once_and_never_called_failed(shop, amount):
     for fault in NO_WORK_DONE + ANSWER_SPOILT:

@@ -12,7 +12,7 @@ from django.db import transaction
 from django.test import TestCase
 
 from obh_django.signals import payment_completed
-from obh_django.testing import OBHTestMixin
+from obh_django.testing import OBH, OBHTestMixin
 from obh_django.testing.ledger import SERVICE_KEY
 from tests.helpers import heard, prepare, raising, receiving, start
 
@@ -161,6 +161,16 @@ def test_the_kit_shows_a_receivers_error(obh):
         pytest.raises(AssertionError, match="stock"),
     ):
         obh.pay(start())
+
+
+@pytest.mark.django_db(databases="__all__")
+def test_an_account_keeps_its_banks_and_switches_but_not_its_credentials(settings):
+    real = {"ZIBAL_MERCHANT": "real-merchant", "ZIBAL_LAZY": False, "ZIBAL_URL": "http://127.0.0.1:1"}
+    settings.OBH_ACCOUNTS = {"branch": real}
+    with OBH() as obh:
+        obh.pay(start(account="branch"), come_back=False)
+        assert (obh.kept(), [each["status"] for each in obh.payments]) == (50_000, ["completed"])
+        assert not any(b"real-merchant" in call.body for call in obh.calls)
 
 
 class UnittestKitTests(OBHTestMixin, TestCase):

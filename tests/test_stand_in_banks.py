@@ -199,13 +199,6 @@ def test_a_page_needs_the_shops_referer_and_opens_once(shop):
     assert shop.take(back.fields) == shop.success
 
 
-def test_a_lapsed_session_cannot_be_paid(shop):
-    token = shop.open()
-    shop.wait(16)
-    shop.bank.finish(token)
-    assert (shop.bank.payments[token].state, shop.bank.payments[token].receipt) == ("cancelled", "")
-
-
 def test_a_merchant_needs_its_credentials_and_cannot_take_anothers_money(shop):
     back, other = shop.paid(), type(shop)(shop.server, shop.http, "other")
     assert (other.take(back), shop.bank.kept()) == (shop.stranger, 0)

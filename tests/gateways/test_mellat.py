@@ -7,6 +7,7 @@ import pytest
 
 from obh_django.providers import Declined, Opened
 from obh_django.testing.server import StandIn
+from tests.gateways.canned import come_back_with
 from tests.gateways.direct import AMOUNT, Shop, new_purchase
 from tests.helpers import start
 
@@ -71,6 +72,20 @@ def test_a_receipt_has_one_spelling_and_a_card_is_never_whole(shop):
     assert (callback.receipt, callback.card) == ("123", "603799******7890")
     for receipt in ("", "0", "1x", "۱۲۳", "9" * 19):
         assert "SaleReferenceId" in shop.read(purchase, fields | {"salereferenceid": receipt})
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("17", "The customer cancelled."),
+        ("18", "The card has expired."),
+        ("999", "The payment was not made."),
+    ],
+)
+def test_a_callbacks_code_reaches_staff_with_words(obh, code, words):
+    obh.use_bank("mellat")
+    come_back_with(obh.open_tab(attempt := start()).cancel(), ResCode=code)
+    assert attempt.read_sessions().get().detail == f"Mellat answered {code}. {words}"
 
 
 def test_a_soap_fault_is_no_outage(shop):
