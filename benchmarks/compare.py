@@ -102,8 +102,8 @@ def measure(scale: float) -> None:
     moments = PaymentAttempt.objects.order_by("-booked_at").values_list("booked_at", flat=True)
     with TemporaryDirectory() as folder:
         for kind in ("csv", "xlsx"):
-            for rows in ROWS:
-                count, path = max(int(rows * scale), 2000), Path(folder) / f"report.{kind}"
+            path = Path(folder) / f"report.{kind}"
+            for count in sorted({max(int(rows * scale), 2000) for rows in ROWS}):
                 save(count, path)
                 # The report ends in mid-day, so that day is left out of the period.
                 oldest = moments[count - 1]

@@ -193,7 +193,7 @@ def test_a_file_as_accountants_save_it_gives_the_result_of_a_clean_one(obh, rows
     }
     for name, (content, line) in variants.items():
         assert compare(content) == (3, [("only_at_bank", None, line)]), name
-    assert "Rows not compared: 1 failed, 0 refunds, and 8 titles" in run(titled)[1]
+    assert "failed (1), refunds (0), and titles, totals or empty (8)" in run(titled)[1]
     assert (
         "Column F has the amounts, in tomans.\nOnly the sheet “Payments”"
         in run(variants["a cover sheet"][0])[1]

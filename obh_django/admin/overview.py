@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from obh_django import dates, services
+from obh_django import accounts, dates, services
 from obh_django.admin.accounting import money_name
 from obh_django.admin.finding import Attempts
 from obh_django.books import banks
@@ -64,11 +64,11 @@ def today_and_yesterday(attempts: Attempts) -> list[dict[str, Any]]:
 
 
 def machinery() -> dict[str, Any]:
-    known, (unsent, unsent_since) = conditions(), backlog.unsent_reports()
+    unsent, unsent_since = backlog.unsent_reports()
     return {
         "health": services.health(),
-        "conditions": known,
-        "has_accounts": len({each.provider.account.name for each in known}) > 1,
+        "conditions": sorted(conditions(), key=lambda each: each.state == "up"),
+        "default_account": accounts.DEFAULT,
         "unsent": unsent,
         "unsent_since": unsent_since,
     }

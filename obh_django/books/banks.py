@@ -1,4 +1,4 @@
-"""How each provider is doing."""
+"""How each provider did in a period. Its state right now is in `services.health()`."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass

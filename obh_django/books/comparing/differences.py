@@ -90,8 +90,8 @@ class Cause(Enum):
         Kind.ONLY_HERE,
         _("Only here: the report does not list it"),
         _(
-            "Check that the report covers this day and this account. A payment near midnight may be in the next "
-            "or the last day's report, and one may be on a line that could not be read. Otherwise look it up in "
+            "Check that the report covers this day and this account. A payment near midnight may be in the report "
+            "of the day before or after, and one may be on a line that could not be read. Otherwise look it up in "
             "the bank's panel, and ask the bank about it if it is not there."
         ),
     )

@@ -123,7 +123,10 @@ def _check_xlsx(archive: zipfile.ZipFile) -> None:
         with archive.open(name) as part:
             if size := _DECLARED_SIZE.search(part.read(4096)):
                 width = sum((letter - 64) * 26**power for power, letter in enumerate(size[1][::-1]))
-                _limit(width * int(size[2]), MOST_CELLS, _("A sheet spans more than %(most)s cells."))
+                problem = _(
+                    "A sheet spans more than %(most)s cells, empty ones included. Save it as CSV if it is mostly empty."
+                )
+                _limit(width * int(size[2]), MOST_CELLS, problem)
 
 
 def _cells(sheet: Any) -> Iterator[Row]:

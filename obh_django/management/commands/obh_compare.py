@@ -73,8 +73,8 @@ def _in_words(result: Comparison) -> Iterator[str]:
     yield f"Payments that agree: {result.matched:,}, for {rials(result.matched_rials)}."
     yield from result.columns
     yield (
-        f"Rows not compared: {result.failed:,} failed, {result.refunds:,} refunds, "
-        f"and {result.skipped:,} titles, totals or empty."
+        f"Rows not compared: failed ({result.failed:,}), refunds ({result.refunds:,}), "
+        f"and titles, totals or empty ({result.skipped:,})."
     )
     yield f"{result.scope} Time zone: {timezone.get_current_timezone_name()}."
     for cause, differences in result.by_cause().items():
