@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from oscar.core.loading import get_class, get_model
 from oscar.core.prices import Price
 
-from obh_django.exceptions import NeedsReview
+from obh_django.exceptions import RefusePayment
 
 Quote = dict[str, Any]
 
@@ -76,7 +76,7 @@ def read(quote: Quote, basket: Any) -> dict[str, Any]:
 def _price_as_quoted(basket: Any, quote: Quote, user: Any) -> None:
     quantities = {reference: line["quantity"] for reference, line in quote["lines"].items()}
     if dict(basket.lines.values_list("line_reference", "quantity")) != quantities:
-        raise NeedsReview(_("The basket has changed since the customer went to pay."))
+        raise RefusePayment(_("The basket has changed since the customer went to pay."))
     strategy = get_class("partner.strategy", "Selector")().strategy(user=user)
     basket.strategy = _QuotedPrices(strategy, quote["lines"])
 
@@ -88,7 +88,7 @@ def _price_as_quoted(basket: Any, quote: Quote, user: Any) -> None:
             offers.append(offer)
     get_class("offer.applicator", "Applicator")().apply_offers(basket, offers)
     if basket.total_incl_tax != Decimal(quote["basket_total"]):
-        raise NeedsReview(_("A discount has changed since the customer went to pay."))
+        raise RefusePayment(_("A discount has changed since the customer went to pay."))
 
 
 @dataclass

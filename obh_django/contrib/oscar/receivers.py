@@ -11,14 +11,22 @@ from oscar.core.loading import get_class, get_model
 
 from obh_django import signals
 from obh_django.contrib.oscar import money, quotes
-from obh_django.exceptions import NeedsReview
+from obh_django.exceptions import NeedsReview, RefusePayment
 from obh_django.models import PaymentAttempt, RefundStatus, balance
 from obh_django.services import orders
 
 Basket = get_model("basket", "Basket")
+Line = get_model("basket", "Line")
 Source = get_model("payment", "Source")
 SourceType = get_model("payment", "SourceType")
 StockRecord = get_model("partner", "StockRecord")
+
+
+@receiver(signals.before_capture)
+def check_basket(attempt: PaymentAttempt, **kwargs: Any) -> None:
+    """Money that could place no order is left for the bank to return."""
+    if _is_for_a_basket(attempt):
+        _checked_submission(attempt, attempt.order)
 
 
 @receiver(signals.payment_completed)
@@ -26,10 +34,9 @@ def place_order(attempt: PaymentAttempt, **kwargs: Any) -> None:
     if not _is_for_a_basket(attempt):
         return
     basket = _locked_basket(attempt)
-    if basket is None or "oscar" not in attempt.metadata:
-        raise NeedsReview(_("The basket, or the record of its checkout, has been deleted."))
-    submission = quotes.read(attempt.metadata["oscar"], basket)
-    _check_stock(basket)
+    ids = list(Line.objects.filter(basket_id=attempt.order_pk).values_list("stockrecord_id", flat=True))
+    list(StockRecord.objects.select_for_update().filter(pk__in=ids).order_by("pk"))
+    submission = _checked_submission(attempt, basket)
 
     # The shop's own view, so that what it overrides holds here too.
     view = get_class("checkout.views", "PaymentDetailsView")()
@@ -40,7 +47,7 @@ def place_order(attempt: PaymentAttempt, **kwargs: Any) -> None:
     view.add_payment_event("Paid", paid, attempt.reference)
     try:
         order = view.place_order(**submission)
-    except (ValueError, UnableToPlaceOrder) as error:  # Such as a voucher that has been used up.
+    except (ValueError, UnableToPlaceOrder) as error:  # Such as a voucher that was used up just now.
         raise NeedsReview(str(error)) from error
     basket.submit()
 
@@ -83,14 +90,20 @@ def _record_refunds(attempt: PaymentAttempt, source: Any) -> None:
             source.refund(money.from_rials(refund.amount, source.currency), reference)
 
 
-def _check_stock(basket: Any) -> None:
-    """Oscar reserves nothing until an order is placed, so another customer may have come first."""
-    ids = list(basket.lines.values_list("stockrecord_id", flat=True))
-    list(StockRecord.objects.select_for_update().filter(pk__in=ids).order_by("pk"))
+def _checked_submission(attempt: PaymentAttempt, basket: Any) -> dict[str, Any]:
+    if basket is None or "oscar" not in attempt.metadata:
+        raise RefusePayment(_("The basket, or the record of its checkout, has been deleted."))
+    submission = quotes.read(attempt.metadata["oscar"], basket)
+    # Oscar reserves no stock and no voucher until an order is placed, so another customer may have come first.
     for line in basket.lines.all():
         is_permitted, reason = line.purchase_info.availability.is_purchase_permitted(line.quantity)
         if not is_permitted:
-            raise NeedsReview(f"{line.product.get_title()}: {reason}")
+            raise RefusePayment(f"{line.product.get_title()}: {reason}")
+    for voucher in basket.vouchers.all():
+        is_available, reason = voucher.is_available_to_user(submission["user"])
+        if voucher.is_active() and not is_available:
+            raise RefusePayment(str(reason))
+    return submission
 
 
 def _is_for_a_basket(attempt: PaymentAttempt) -> bool:

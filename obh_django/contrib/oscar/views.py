@@ -28,7 +28,7 @@ Order = get_model("order", "Order")
 
 class PaymentDetailsView(views.PaymentDetailsView):  # type: ignore[misc]
     def get_checkout_details(self, order_number: object, submission: dict[str, Any]) -> dict[str, Any]:
-        """Override it to give `checkout` a `gateway`, `customer_mobile`, `account` or `metadata`."""
+        """Override it to give `checkout` further details, such as a `gateway` or a `national_id`."""
         return {"description": _("Order %(number)s") % {"number": order_number}}
 
     def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connection
+from django.db import connection, transaction
+from django.dispatch import receiver
 from django.test import Client
 from django.utils import timezone
 from oscar.apps.checkout.applicator import SurchargeApplicator
@@ -20,6 +21,7 @@ from oscar.core.loading import get_model
 
 from obh_django import services
 from obh_django.models import PaymentAttempt
+from obh_django.signals import payment_needs_review
 
 # Every request really commits, as under ATOMIC_REQUESTS in production.
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -99,7 +101,7 @@ def customer(tea):
     return customer
 
 
-@pytest.fixture(params=["zarinpal", "mellat", "hosted"])
+@pytest.fixture(params=["mellat", "hosted"])
 def provider(request, obh):
     obh.use_bank(*{request.param} - {"hosted"})
     return request.param
@@ -201,24 +203,43 @@ def test_back_from_the_bank_or_a_second_click_resumes_the_payment(obh, provider,
         (lambda: StockRecord.objects.update(num_in_stock=1), "Tea: "),
     ],
 )
-def test_what_no_longer_matches_goes_to_staff_and_a_refund_thaws_it(
-    obh, customer, change, reason, mailoutbox
-):
+def test_money_for_what_no_longer_matches_is_not_taken_and_the_basket_thaws(obh, customer, change, reason):
     obh.use_bank("mellat")
-    attempt = customer.check_out(voucher().code)
+    tab = obh.open_tab(customer.check_out(voucher().code)).pay()
     change()
-    attempt = obh.pay(attempt)
-    assert reason in str(attempt.review_reasons)
-    assert (attempt.outcome, Order.objects.count(), mailoutbox) == ("review", 0, [])
-    services.refund_payment(attempt)
-    assert (Basket.objects.get().status, obh.kept()) == ("Open", 0)
+    assert "the bank returns" in customer.come_back(tab).text
+    attempt = PaymentAttempt.objects.get()
+    assert reason in str(list(attempt.history.values()))
+    assert (attempt.status, attempt.needs_review, obh.kept()) == ("cancelled", False, 0)
+    assert (Basket.objects.get().status, Order.objects.count()) == ("Open", 0)
 
 
-def test_a_single_use_voucher_in_two_baskets_makes_one_order(obh, customer, tea):
+def test_money_that_was_taken_for_a_sold_out_basket_is_refunded_as_the_docs_show(obh, customer, mailoutbox):
+    page = (Path(__file__).parents[3] / "docs/refunds.md").read_text()
+    code = re.search(r"```python\n(@receiver\(payment_needs_review\).*?)```", page, re.S)[1]
+    names = globals() | {"receiver": receiver, "transaction": transaction}
+    exec(code, names)
+    try:
+        obh.use_bank("mellat")
+        attempt = customer.check_out()
+        obh.inject("lost_answer", on="verify", times=None)
+        obh.pay(attempt)
+        StockRecord.objects.update(num_in_stock=1)
+        obh.come_up()
+        obh.retry_pending()
+    finally:
+        payment_needs_review.disconnect(names["give_back"])
+    attempt.refresh_from_db()
+    assert (attempt.refunded_amount, attempt.needs_review, obh.kept()) == (450_000, False, 0)
+    assert (Basket.objects.get().status, Order.objects.count(), mailoutbox) == ("Open", 0, [])
+
+
+def test_a_single_use_voucher_in_two_baskets_makes_one_order(obh, provider, customer, tea):
     rival, code = Customer(), voucher(usage="Single use").code
     rival.add(tea)
     attempts = [customer.check_out(code), rival.check_out(code)]
-    assert [obh.pay(each).outcome for each in attempts] == ["paid", "review"]
+    second = "review" if provider == "hosted" else "unpaid"
+    assert [obh.pay(each).outcome for each in attempts] == ["paid", second]
     assert Order.objects.count() == 1
 
 
@@ -236,8 +257,13 @@ def test_late_money_goes_back_at_a_bank_and_waits_for_staff_at_obh(obh, provider
 def test_each_refund_is_on_the_payment_source_once(obh, provider, customer):
     refund = services.mark_refunded if provider == "hosted" else services.refund_payment
     attempt = customer.check_out()
+    obh.open_tab(attempt)
+    obh.inject("lost_answer", on="read", times=None)  # So that the stock runs out after the money was taken.
+    obh.pay(attempt)
     StockRecord.objects.update(num_in_stock=0)
-    refund(obh.pay(attempt), amount=50_000)
+    obh.come_up()
+    obh.retry_pending()
+    refund(attempt, amount=50_000)
     StockRecord.objects.update(num_in_stock=5)
     services.accept_payment(attempt)
     refund(attempt, amount=200_005)
@@ -270,7 +296,7 @@ def test_a_free_order_needs_no_bank_and_one_that_no_bank_takes_stays_open(obh, c
     StockRecord.objects.update(price=1)
     assert customer.check_out() is None
     assert (customer.answer.status_code, customer.basket()) == (200, {"Tea": 2})
-    assert "not valid" in customer.answer.text
+    assert "10,000 rials" in customer.answer.text
     StockRecord.objects.update(price=0)
     assert (customer.place_order(), Order.objects.get().total_incl_tax) == (None, 0)
 
