@@ -1,19 +1,25 @@
 """Copied into the README's project, to try the recipes there."""
 
+import time
 from fnmatch import fnmatch
 from importlib.util import find_spec
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.test import Client, RequestFactory, TestCase
-from shop.models import Donation, Order, Shop, TopUp
-from shop.views import paid_in, pay_link, pay_shop
+from shop.models import Donation, Invoice, Order, Shop, TopUp
+from shop.views import OUR_IBAN, balance, paid_in, pay_link, pay_shop
 
-from obh_django import accounts, providers, services
+from obh_django import services
 from obh_django.exceptions import InvalidPayment
 from obh_django.models import PaymentAttempt
+from obh_django.providers.registry import BANKS
 from obh_django.testing import OBHTestMixin
+
+SELLER, OTHER_SELLER = "IR430120000000000000000001", "IR860120000000000000000003"
+DAY = 24 * 60 * 60
 
 
 class OnAnyProvider:
@@ -41,6 +47,60 @@ class OnAnyProvider:
         assert self.client.post(link.replace(":", "0:")).status_code == 404
         self.client.post(link)
         assert self.obh.pay(self.order).order.is_paid
+
+    def test_an_expired_link_takes_no_payment_but_shows_one_that_was_made(self):
+        link = pay_link(self.order)
+        with patch("time.time", return_value=time.time() + 3 * DAY - 60):
+            assert self.client.post(link).status_code == 302
+        with patch("time.time", return_value=time.time() + 3 * DAY + 60):
+            assert self.client.post(link).status_code == 410
+        self.obh.pay(self.order)
+        with patch("time.time", return_value=time.time() + 3 * DAY + 60):
+            assert "Paid" in self.client.get(link).text
+
+    def press(self, url):
+        """Press Pay, and return the attempt that it leads to."""
+        pay_page = self.client.post(url).url
+        return next(each for each in PaymentAttempt.objects.all() if each.get_absolute_url() == pay_page)
+
+    def test_two_tabs_share_a_part_and_the_parts_add_up_to_the_invoice(self):
+        invoice = Invoice.objects.create(total=2_000_000_003)
+        url = f"/invoices/{invoice.pk}/pay/"
+        for _ in range(3):
+            for tab in [self.obh.open_tab(self.press(url)) for _ in range(2)]:
+                tab.pay().come_back()
+        assert "is paid" in self.client.post(url).text
+        assert (Invoice.objects.get().paid, self.obh.kept()) == (invoice.total, invoice.total)
+        assert min(part.total for part in invoice.part_set.all()) == 666_666_667
+
+    def test_a_part_that_exceeds_a_lowered_invoice_does_not_count(self):
+        invoice = Invoice.objects.create(total=1_500_000_000)
+        attempt = self.press(f"/invoices/{invoice.pk}/pay/")
+        Invoice.objects.update(total=600_000_000)
+        assert self.obh.pay(attempt).outcome == ("unpaid" if self.banks else "review")
+        assert self.obh.pay(self.press(f"/invoices/{invoice.pk}/pay/")).amount == 600_000_000
+        assert Invoice.objects.get().due == 0
+
+    def test_the_card_pays_what_the_wallet_lacks_or_the_banks_minimum(self):
+        self.obh.pay(self.top_up())
+        for total, by_card, left in [(200_000, 0, 300_000), (303_000, 10_000, 7_000), (57_000, 50_000, 0)]:
+            order, before = Order.objects.create(total=total), self.obh.kept()
+            url = f"/wallet/orders/{order.pk}/pay/"
+            if by_card:
+                assert self.press(url) == self.press(url)
+                self.obh.pay(self.press(url))
+            assert self.client.post(url).url == f"/orders/{order.pk}/"
+            order.refresh_from_db()
+            assert (order.is_paid, self.obh.kept() - before, balance(self.user)) == (True, by_card, left)
+
+    def test_a_wallet_that_was_spent_meanwhile_keeps_the_cards_money(self):
+        self.obh.pay(self.top_up())
+        dear = Order.objects.create(total=600_000)
+        attempt = self.press(f"/wallet/orders/{dear.pk}/pay/")
+        self.client.post(f"/wallet/orders/{self.order.pk}/pay/")
+        assert (self.obh.pay(attempt).order.for_order.is_paid, balance(self.user)) == (False, 350_000)
+        attempt = self.obh.pay(self.press(f"/wallet/orders/{dear.pk}/pay/"))
+        assert (attempt.amount, attempt.order.for_order.is_paid, balance(self.user)) == (250_000, True, 0)
 
     def test_async_view(self):
         self.client.post(f"/async/orders/{self.order.pk}/pay/")
@@ -87,6 +147,23 @@ class ThroughABank(OnAnyProvider, OBHTestMixin, TestCase):
         with self.assertRaisesMessage(InvalidPayment, "nobody"):
             pay_shop(request, self.order, Shop(slug="nobody"))
 
+    def test_each_seller_is_paid_their_share_unless_the_sellers_have_changed(self):
+        self.obh.use_bank("mellat", "zarinpal")
+        for iban, total in [(SELLER, 100_005), (SELLER, 50_000), (SELLER, 80_000)]:
+            line = self.order.line_set.create(seller_iban=iban, total=total)
+        url = f"/market/orders/{self.order.pk}/pay/"
+        attempt = self.press(url)
+        line.seller_iban = OTHER_SELLER
+        line.save()
+        assert (self.obh.pay(attempt).status, self.obh.kept()) == ("cancelled", 0)
+
+        self.obh.use_bank("mellat")
+        assert "not valid" in self.client.post(url).text
+        self.obh.use_bank("mellat", "zarinpal")
+        assert self.obh.pay(self.press(url)).order.is_paid
+        (kept,) = [each for each in self.obh.banks["zarinpal"].payments.values() if each.is_kept]
+        assert kept.shares == {SELLER: 135_004, OTHER_SELLER: 72_000, OUR_IBAN: 42_996}
+
     def test_the_monitor_hears_when_retry_pending_is_not_running(self):
         answer = self.client.get("/health/payments/")
         assert (answer.status_code, answer.json()) == (503, {})
@@ -96,11 +173,19 @@ class ThroughABank(OnAnyProvider, OBHTestMixin, TestCase):
         assert self.client.get("/health/payments/").status_code == 200
 
 
-class Policy(TestCase):
-    def test_it_allows_every_providers_real_host(self):
-        with self.settings(OBH_BASE_URL=""):
-            urls = [accounts.get().base_url()]
-        urls += [url for bank in providers.BANKS.values() for url in (bank.live_url, bank.test_url) if url]
+class Policy(OBHTestMixin, TestCase):
+    def test_it_allows_every_bank_that_is_entered_by_a_form(self):
+        self.obh.use_bank(*self.obh.banks)
+        by_form = set()
+        for code in self.obh.banks:
+            details = {"gateway": code, "customer_mobile": "09123456789", "description": "Tea"}
+            attempt = services.prepare_payment(code, amount=1_000_000, **details)
+            page = self.client.get(attempt.get_absolute_url(), headers={"Accept": "text/html"}).text
+            if f'action="{self.obh.server.url}' in page:
+                by_form.add(code)
+        assert by_form == {"mellat", "saman", "asanpardakht", "irankish", "sepehr"}
+        # Asan Pardakht's page is not on the host of its API.
+        urls = ["https://asan.shaparak.ir", *(BANKS[code].live_url for code in by_form - {"asanpardakht"})]
         for url in urls:
             origin = f"https://{urlsplit(url).hostname}"
             assert any(fnmatch(origin, allowed) for allowed in settings.PAYMENT_HOSTS), origin
