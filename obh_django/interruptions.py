@@ -18,10 +18,14 @@ _FORM_TYPES = ("application/x-www-form-urlencoded", "multipart/form-data")
 
 def in_progress(request: HttpRequest, attempt: PaymentAttempt | None, amount: int) -> HttpResponse:
     """The open payment has other details. `amount` is what this checkout asked for."""
-    new_amount = amount if attempt and attempt.amount != amount else None
-    is_uncharged = attempt is not None and not situations.has_been_to_a_bank(attempt)
     return _show(
-        request, "in_progress", attempt, status=409, new_amount=new_amount, is_uncharged=is_uncharged
+        request,
+        "in_progress",
+        attempt,
+        status=409,
+        new_amount=amount if attempt and attempt.amount != amount else None,
+        is_uncharged=attempt and not situations.has_been_to_a_bank(attempt),
+        is_returned_by_the_bank=attempt and situations.return_unverified_money(situations.visits_of(attempt)),
     )
 
 

@@ -43,10 +43,8 @@ def _outcome(request: HttpRequest, visit: Visit, app_url: str) -> HttpResponse:
     untaken = _untaken_session(visit)
     if other == attempt and outcome == Outcome.REVIEW and not untaken:
         other = None
-    shop_url, check_url = (
-        destinations.shop(attempt, _way_back(visit, outcome, other)),
-        destinations.check_url(visit),
-    )
+    shop_url = destinations.shop(attempt, _way_back(visit, outcome, other))
+    check_url = destinations.check_url(visit)
     if situation in BEFORE_THE_BANK and destinations.MOVED in request.GET:
         check_url += f"?{destinations.MOVED}=1"
     response = page(
@@ -79,13 +77,13 @@ def _about_visits(visit: Visit, outcome: Outcome, untaken: BankSession | None) -
         visit.situation == Situation.EXPIRED and is_unvisited
     )
     told = [visit.session] if visit.session else situations.visits_of(attempt)
-    words, others = situations.other_visits_of_order(attempt, untaken or situations.main_visit(attempt))
+    others = [] if outcome == Outcome.WAITING else situations.other_visits(attempt, untaken)
     return {
         "is_unvisited": is_unvisited,
         "may_have_paid": says_uncharged and situations.has_been_to_a_bank(attempt),
-        "is_returned_by_the_bank": bool(told) and not any(each.keeps_money for each in told),
-        "other_visits": [] if outcome == Outcome.WAITING else others,
-        "about_other_visits": words,
+        "is_returned_by_the_bank": situations.return_unverified_money(told),
+        "other_visits": others,
+        "about_other_visits": situations.about_other_visits(others),
     }
 
 

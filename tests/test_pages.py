@@ -92,6 +92,14 @@ def test_user_message_works_in_an_async_view_and_never_says_more_than_is_known(o
     assert "not finished" in async_to_sync(message)(fresh(unfinished))
 
 
+def test_user_message_mentions_an_earlier_visit_whose_money_goes_back(obh):
+    obh.use_bank("mellat", "sadad")
+    obh.pay(start(gateway="mellat"), come_back=False)
+    message = obh.pay(start(gateway="sadad", replace=True)).user_message
+    assert message.startswith("Your payment was received. If you also paid on another visit")
+    assert message.endswith("the bank returns it.")
+
+
 def test_the_order_number_stands_in_for_a_reference_that_was_lost_with_an_answer(obh):
     obh.use_bank("sadad")
     usual = obh.pay(start("1"))

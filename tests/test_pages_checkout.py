@@ -71,6 +71,26 @@ def test_a_failed_read_during_start_over_gives_a_button_that_works(obh, client, 
     assert press_the_button(page).url == attempts().get(amount=60_000).get_absolute_url()
 
 
+@pytest.mark.parametrize(
+    ("bank", "was_there", "words"),
+    [
+        ("mellat", False, "Nothing has been charged."),
+        ("mellat", True, "You can safely start over"),
+        ("zibal", True, "do not pay again"),
+    ],
+)
+def test_starting_over_is_called_safe_only_where_unconfirmed_money_goes_back(
+    obh, client, settings, order, bank, was_there, words
+):
+    obh.use_bank(bank)
+    settings.OBH_ZIBAL_LAZY = False
+    start(order)
+    if was_there:
+        obh.open_tab(order)
+    Order.objects.update(total=60_000)
+    assert words in client.post(f"/pay/{order.pk}/").text
+
+
 def test_a_form_with_secrets_is_never_written_into_a_page(rf, client, order, repriced):
     declared = sensitive_post_parameters("pin")(urls.pay)(rf.post(repriced, {"pin": "hunter2"}), order.pk)
     as_json = client.post(repriced, {"pin": "hunter2"}, "application/json")

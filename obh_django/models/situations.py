@@ -109,14 +109,15 @@ _GRAVEST_FIRST = (Situation.CONFIRMING, Situation.CLOSED, Situation.UNCONFIRMED,
 
 
 def message_of(attempt: PaymentAttempt) -> str:
-    """What became of the attempt's money, and of any other visit that it made to a bank."""
+    """What became of the attempt's money, and of any other visit to a bank for its order."""
     try:
         situation = of_attempt(attempt)
         sentences = [situation.message]
-        sentences += [_about_other_visits(others)] if (others := _other_visits(attempt)) else []
+        if not attempt.is_open and (others := other_visits(attempt)):
+            sentences.append(about_other_visits(others))
         if situation in _MAY_TRY_AGAIN and not reason_not_to_pay(attempt):
             sentences.append(_("You can try again."))
-    except SynchronousOnlyOperation:
+    except SynchronousOnlyOperation:  # An async view.
         sentences = [_of_columns(attempt).message]
     return " ".join(map(str, sentences))
 
@@ -189,7 +190,7 @@ def _of_unpaid(attempt: PaymentAttempt) -> Situation:
     if gravest := next((each for each in _GRAVEST_FIRST if each in found), None):
         return gravest
     last = _latest(visits)
-    return Situation.GOING_BACK if goes_back(last) else of_session(last)
+    return Situation.GOING_BACK if _goes_back(last) else of_session(last)
 
 
 def of_session(session: BankSession) -> Situation:
@@ -208,7 +209,7 @@ def of_session(session: BankSession) -> Situation:
     if state == SessionState.OPEN and attempt.is_open:
         situation = of_attempt(attempt)
         return Situation.UNFINISHED if situation in PLAINLY_UNPAID else situation
-    if session.keeps_money and may_hold_money(session):
+    if session.keeps_money and _may_hold_money(session):
         return Situation.UNCONFIRMED
     if state in (*UNPAID, SessionState.LAPSED):
         # A callback that lost its fields on the way looks like a cancel.
@@ -231,16 +232,21 @@ def _latest(visits: list[BankSession]) -> BankSession:
     return max(visits, key=lambda each: each.called_back_at or each.shown_at or each.created_at)
 
 
-def may_hold_money(session: BankSession) -> bool:
+def return_unverified_money(visits: list[BankSession]) -> bool:
+    """False without any, as for a hosted payment, whose money OBH takes unasked."""
+    return bool(visits) and not any(each.keeps_money for each in visits)
+
+
+def _may_hold_money(session: BankSession) -> bool:
     """Whether the customer may have paid at this visit."""
     if session.state == SessionState.LAPSED:  # Where money goes back, an inquiry may mean that it has.
         return not session.keeps_money
     return session.state not in UNPAID or bool(session.loss)
 
 
-def goes_back(session: BankSession) -> bool:
+def _goes_back(session: BankSession) -> bool:
     """Whether the customer may have paid at this visit, and if they did, the bank returns it."""
-    if session.keeps_money or session.unread_callbacks or not may_hold_money(session):
+    if session.keeps_money or session.unread_callbacks or not _may_hold_money(session):
         return False
     if session.state == SessionState.OPEN:
         return not session.attempt.is_open
@@ -255,31 +261,23 @@ def main_visit(attempt: PaymentAttempt) -> BankSession | None:
     return _latest(chosen) if chosen and not attempt.is_open else None
 
 
-def _other_visits(attempt: PaymentAttempt) -> list[BankSession]:
-    main = main_visit(attempt)
-    return [each for each in visits_of(attempt) if main and each != main and may_hold_money(each)]
+def other_visits(attempt: PaymentAttempt, told: BankSession | None = None) -> list[BankSession]:
+    """Its order's visits at which money may have left and pays nothing, but for the one that has been `told` of."""
+    told = told or main_visit(attempt)
+    return [
+        each
+        for ended in attempt.current().filter(order_id=attempt.order_id, is_open=None)
+        for each in visits_of(ended)
+        if each != told and each.state != SessionState.TAKEN and _may_hold_money(each)
+    ]
 
 
-def _about_other_visits(visits: list[BankSession]) -> StrOrPromise:
-    if all(map(goes_back, visits)):
+def about_other_visits(visits: list[BankSession]) -> StrOrPromise:
+    if all(map(_goes_back, visits)):
         return _(
             "If you also paid on another visit to the bank, that payment was not taken, and the bank returns it."
         )
     return _("If you also paid on another visit to the bank, please contact us about that payment.")
-
-
-def other_visits_of_order(
-    attempt: PaymentAttempt, told: BankSession | None
-) -> tuple[StrOrPromise, list[BankSession]]:
-    """Beside the one that a page has `told` of, the visits at which money may have left and pays nothing."""
-    ended = attempt.current().filter(order_id=attempt.order_id, is_open=None)
-    visits = [
-        each
-        for sibling in ended
-        for each in visits_of(sibling)
-        if each != told and each.state != SessionState.TAKEN and may_hold_money(each)
-    ]
-    return _about_other_visits(visits), visits
 
 
 def reason_not_to_pay(attempt: PaymentAttempt) -> PaymentAttempt | None:

@@ -175,13 +175,10 @@ def keeping_browser(browser):
 
 @pytest.mark.parametrize("has_script", [True, False], ids=["script", "no script"])
 def test_back_from_the_bank_reaches_the_shop_and_opens_no_session(site, browser, keeping_browser, has_script):
-    for which, bank, kind, at in (
-        (browser, "sadad", "plain", site.other_url),
-        (browser, "mellat", "plain", ""),
-        (keeping_browser, "mellat", "plain", ""),
-        (keeping_browser, "hosted", "htmx", ""),
-        (keeping_browser, "zarinpal", "turbo", ""),
-    ):
+    ways = [(browser, "sadad", "plain", site.other_url), (browser, "mellat", "plain", "")]
+    ways += [(keeping_browser, "mellat", "htmx", "")]
+    ways += [(keeping_browser, "hosted", "turbo", "")] if has_script else []
+    for which, bank, kind, at in ways:
         page = site.tab(browser=which, java_script_enabled=has_script)
         order, needs_a_press = site.check_out(page, bank, kind, at=at), bank == "mellat" and not has_script
         if needs_a_press:

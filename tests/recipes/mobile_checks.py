@@ -1,33 +1,46 @@
-"""Copied into the README's project, to try docs/mobile.md there."""
+"""Copied into the README's project, to try docs/mobile.md there. No worker runs."""
 
 from django.contrib.auth.models import User
+from django.test import override_settings
 from rest_framework.test import APITestCase
 from shop.models import Order
 
+from obh_django.models import PaymentAttempt
 from obh_django.testing import OBHTestMixin
 
 
+@override_settings(ALLOWED_HOSTS=["testserver", "api.example"])
 class MobileTests(OBHTestMixin, APITestCase):
-    def test_the_customer_returns_to_the_app_which_learns_the_outcome(self):
+    def start(self, order):
+        return self.client.post(f"/app/orders/{order.pk}/pay/", headers={"Host": "api.example"})
+
+    def status(self, urls):
+        PaymentAttempt.objects.update(polled_at=None)  # The app asks every few seconds.
+        answer = self.client.get(urls["status_url"]).json()
+        return answer["outcome"], answer["can_pay"]
+
+    def test_the_app_learns_the_outcome_whether_or_not_the_browser_returns_to_it(self):
         self.client.force_authenticate(User.objects.create(username="customer"))
         for banks in ([], ["zarinpal"], ["mellat"]):
             self.obh.use_bank(*banks)
-            order, messages = Order.objects.create(total=250_000), set()
+            order = Order.objects.create(total=250_000)
             self.client.post(f"/orders/{order.pk}/")  # Begun on the website.
-            for act, outcome in (("cancel", "unpaid"), ("pay", "paid")):
-                started = self.client.post(f"/app/orders/{order.pk}/pay/").json()
-                assert started["pay_url"] == f"http://testserver/obh/pay/{started['id']}/"
-                status = f"/app/payments/{started['id']}/"
-                assert self.client.get(status).json()["outcome"] == "waiting"
-                back = getattr(self.obh.open_tab(order), act)().come_back()
-                assert back["Location"] == f"myapp://payments/{started['id']}"
-                answer = self.client.get(status).json()
-                assert answer["outcome"] == outcome
-                messages.add(answer["message"])
-            again = self.client.post(f"/app/orders/{order.pk}/pay/")
+            urls = self.start(order).json()
+            public_id = PaymentAttempt.objects.last().public_id
+            assert (
+                urls["pay_url"] == f"http://{'testserver' if banks else 'api.example'}/obh/pay/{public_id}/"
+            )
+            assert self.status(urls) == ("waiting", True)
+            assert (
+                self.obh.open_tab(order).cancel().come_back()["Location"] == f"myapp://payments/{public_id}"
+            )
+            assert self.status(urls) == ("unpaid", False)
+
+            urls = self.start(order).json()
+            self.obh.pay(order, come_back=banks == ["mellat"])  # The others can be asked.
+            assert self.status(urls) == ("paid", False)
+            again = self.start(order)
             assert (again.status_code, again.json()) == (409, {"detail": "This order is already paid."})
-            assert len(messages) == 2
 
     def test_a_stranger_starts_nothing(self):
-        order = Order.objects.create(total=250_000)
-        assert self.client.post(f"/app/orders/{order.pk}/pay/").status_code == 403
+        assert self.start(Order.objects.create(total=250_000)).status_code == 403
