@@ -1,37 +1,30 @@
 """Staff at work on the demo, with nothing but its pages and the stand-ins' dashboard."""
 
+from itertools import cycle
+
 import pytest
 from django.utils import translation
 
 from obh_django.models import Reason
-from tests.browser.conftest import DESK, Demo, buy, check_out, pay_at_the_bank, press, see, sign_in, speak
+from tests.browser.conftest import DESK, buy, check_out, pay_at_the_bank, press, see, sign_in, speak
 
 pytestmark = pytest.mark.browser
 LIST = "/admin/obh_django/paymentattempt/"
 _ = translation.gettext
 
 
-@pytest.fixture(scope="module", params=["en", "fa"])
-def language(request):
-    return request.param
-
-
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory, language):
-    """Each language has every review to settle."""
-    with Demo(tmp_path_factory.mktemp("demo")).running() as demo:
-        yield demo
-
-
-@pytest.fixture
-def staff(browser, demo, language):
-    """In Persian it is a small phone, in the dark."""
+def screens(browser, demo):
+    """English at a desk, and Persian on a small phone in the dark."""
     phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
-    screen = phone if language == "fa" else {"viewport": DESK}
-    with browser.new_context(base_url=demo.url, **screen) as context, translation.override(language):
-        page = sign_in(context.new_page())
-        speak(page, language)
-        yield page
+    with (
+        browser.new_context(base_url=demo.url, viewport=DESK) as english,
+        browser.new_context(base_url=demo.url, **phone) as persian,
+    ):
+        pages = {"en": sign_in(english.new_page()), "fa": sign_in(persian.new_page())}
+        for language, page in pages.items():
+            speak(page, language)
+        yield pages
 
 
 def confirm(staff, button, picture):
@@ -87,7 +80,7 @@ WHAT_TO_DO = {
     Reason.DUPLICATE: deciding("Mark refunded"),
     Reason.OBJECTION: deciding("Mark refunded"),
     Reason.LATE: deciding("Accept the payment"),
-    Reason.REPLAYED: deciding("Accept the payment"),
+    Reason.REPLAYED: deciding("Mark as never received"),
     Reason.RECEIVER_FAILED: pressing("Deliver the signal now"),
     Reason.UNCLEAR: pressing("Check now"),
     Reason.REFUND_UNCLEAR: settle_refund,
@@ -99,44 +92,81 @@ WHAT_TO_DO = {
 }
 
 
-def test_staff_settle_every_seeded_review(demo, staff, language):
-    reasons, met = {str(reason.label): reason for reason in Reason}, []
-    staff.goto(f"{LIST}?review=yes")
-    see(staff, _("Payment attempts"), f"{language}-list")
-    while (rows := staff.locator("#result_list .field-attempt_number a")).count():
+def test_staff_settle_every_seeded_review(demo, screens):
+    met = []
+    for language, staff in cycle(screens.items()):
         assert len(met) < 2 * len(Reason), f"A review keeps coming back: {met}"
+        translation.activate(language)
+        staff.goto(f"{LIST}?review=yes")
+        if not (rows := staff.locator("#result_list .field-attempt_number a")).count():
+            break
+        see(staff, _("Payment attempts"), None if met[1:] else f"{language}-list")
         rows.first.click()
-        reason = reasons[staff.locator(".obh-attention h2").first.inner_text()]
+        title = staff.locator(".obh-attention h2").first.inner_text()
+        [reason] = [each for each in Reason if each.label == title]
         see(staff, _("What to do:"), f"{language}-{reason}")
         WHAT_TO_DO[reason](staff, demo, f"{language}-{reason}")
         message = staff.locator(".messagelist li")
         assert message.get_attribute("class") != "error", message.inner_text()
         met.append(reason)
-        staff.goto(f"{LIST}?review=yes")
     see(staff, _("Nothing needs review."))
     assert set(met) >= set(Reason) - {Reason.STRAY, Reason.REFUND_FAILED}  # The demo has neither.
 
 
-def test_part_of_a_payment_is_refunded_once_although_the_answer_is_lost(demo, page, staff, language):
-    order = buy(page)
+@pytest.mark.parametrize(("language", "amount"), [("en", "7,400,000"), ("fa", "۷۴۰٬۰۰۰ تومان")])
+def test_a_mellat_customer_who_never_came_back_is_found_by_amount_and_day(screens, language, amount):
+    staff = screens[language]
+    translation.activate(language)
+
+    def search(term):
+        staff.fill("#searchbar", term)
+        with staff.expect_navigation():
+            staff.press("#searchbar", "Enter")
+
+    staff.goto(LIST)
+    search("6037-99**-****-0000")
+    see(staff, "never learns" if language == "en" else "هرگز به فروشگاه نمی‌رسد", f"{language}-not-found")
+    search(amount)
+    day = staff.locator("#result_list .field-date").inner_text().split()[0]
+    for end in ("from", "to"):
+        staff.fill(f".obh-period [name={end}]", day)
+    with staff.expect_navigation():
+        press(staff, _("Show"))
+    see(staff, _("Abandoned"), f"{language}-found")
+    staff.click("#result_list .field-attempt_number a")
+    see(staff, _("Tell the customer:"), f"{language}-never-came-back")
+    assert not staff.locator("#content .obh-button").count()
+
+
+def test_part_of_a_payment_is_refunded_once_although_the_answer_is_lost(demo, page, screens):
+    staff, order = screens["fa"], buy(page)
+    translation.activate("fa")
     check_out(page, "mellat")
     pay_at_the_bank(page)
-    paid = demo.kept(order)
-    staff.goto(f"{LIST}{demo.attempts(order)[0]['id']}/change/")
+    paid, its_page = demo.kept(order), f"{LIST}{demo.attempts(order)[0]['id']}/change/"
+    staff.goto(its_page)
     press(staff, _("Refund through the bank"))
     staff.fill("[name=amount]", "۱۰٫۵")
     press(staff, _("Continue"))
-    see(staff, _("Write whole rials, without a fraction, like 250,000."), f"{language}-refund-amount")
-    staff.fill("[name=amount]", "۱۰۰٬۰۰۰")
+    see(staff, _("Write whole rials, without a fraction, like 250,000."), "fa-refund-amount")
+    staff.fill("[name=amount]", "۱۰٬۰۰۰")
     press(staff, _("Continue"))
+    staff.fill("textarea[name=note]", "فنجان شکسته\nبود")
+    press(staff, _("Change the amount"))
+    staff.fill("input[type=text][name=amount]", "۱۰۰٬۰۰۰")
+    press(staff, _("Continue"))
+    assert staff.input_value("textarea[name=note]") == "فنجان شکسته\nبود"
     demo.fault("lost_answer", on="refund", provider="mellat")
-    confirm(staff, staff.locator("[name=confirm]").inner_text(), f"{language}-refund")
-    see(staff, _("A refund is unclear"), f"{language}-refund-lost")
-    assert demo.kept(order) == paid - 100_000
+    confirm(staff, staff.locator("[name=confirm]").inner_text(), "fa-refund")
+    see(staff, _("A refund is unclear"), "fa-refund-lost")
+
+    staff.go_back()
+    see(staff, _("Refund pending: do not refund it again"))
+    assert (staff.url, demo.kept(order)) == (demo.url + its_page, paid - 100_000)
 
     press(staff, _("Settle the refund"))
     staff.get_by_label(_("The bank returned the money")).check()
-    confirm(staff, _("Settle the refund"), f"{language}-refund-settle")
-    see(staff, _("Partly refunded"), f"{language}-refund-done")
+    confirm(staff, _("Settle the refund"), "fa-refund-settle")
+    see(staff, _("Partly refunded"), "fa-refund-done")
     assert demo.kept(order) == paid - 100_000
     assert demo.signals(demo.attempts(order)[0]["id"]).count("refunded") == 1
