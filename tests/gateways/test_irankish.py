@@ -23,6 +23,8 @@ from obh_django.testing import json_response
 from obh_django.testing.server import StandIn
 from tests.helpers import ROOT, attempts, fresh, start
 
+pytestmark = pytest.mark.slow
+
 SMALL_DH_KEY = """-----BEGIN DH PARAMETERS-----
 MIGHAoGBAM4aFyTZIoPFMK3Eki28CUTk9jbZ4POvk04x0FqaeR2olv70hoWHrz0q
 qwMhGssRgPDkncU1JAIExLHtRCDUQeM9R6Zup/WyYeTOwZToJkQz8F3d/NtNrheh

@@ -7,6 +7,8 @@ from obh_django.exceptions import InvalidPayment, ReconciliationError, ServiceRe
 from tests.gateways.canned import answering, come_back_with, sent
 from tests.helpers import fresh, start
 
+pytestmark = pytest.mark.slow
+
 IBANS = ("IR062960000000100324200001", "IR820540102680020817909002")
 
 

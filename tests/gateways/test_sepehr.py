@@ -7,6 +7,8 @@ from obh_django.exceptions import ReconciliationError, ServiceRefused
 from tests.gateways.canned import answering, come_back_with, sent
 from tests.helpers import fresh, start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def bank(obh, clock, settings):

@@ -10,6 +10,8 @@ from obh_django.exceptions import PaymentRejected, ReconciliationError, ServiceR
 from tests import helpers
 from tests.helpers import fresh
 
+pytestmark = pytest.mark.slow
+
 TEA = {"name": "چای", "quantity": 2, "unit_amount": 200_000}
 CUP = {"name": "Cup", "quantity": 1, "unit_amount": 50_000}
 start = partial(helpers.start, amount=500_000, gateway="snapppay", customer_mobile="09123456789")

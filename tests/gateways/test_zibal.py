@@ -12,6 +12,8 @@ from obh_django.providers.zibal import Zibal
 from tests.gateways.canned import answering, come_back_with, sent
 from tests.helpers import fresh, prepare, start
 
+pytestmark = pytest.mark.slow
+
 IBANS = ("IR062960000000100324200001", "IR820540102680020817909002")
 
 
