@@ -117,7 +117,7 @@ def run(threads: int | None, trouble: str, size: Size, healthy_worst: float | No
     port = free_port()
     with serve_shop(f"http://127.0.0.1:{port}/obh/", 0) as banks:
         os.environ.update(environment(banks, hosted=False), OBH_GATEWAYS=f"{BANK},{OTHER_BANK}")
-        with Site(port, threads=threads, workers=2, loops=2) as site:
+        with Site(port, threads=threads) as site:
             warm_up(Crowd(site.browser, banks))
             crowd = Crowd(site.browser, banks)
             visits = timetable(crowd, size)

@@ -6,11 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
+from urllib.parse import parse_qsl, urlsplit
 
-from benchmarks.shop.browser import BankPage, Browser, Dropped, ErrorPage, Page, read_bank_page
+from benchmarks.browser import Browser, Dropped, Page
 from obh_django.testing.server import StandIn
 
 SECONDS_AT_THE_BANK = 2
+
+
+class BankPage(NamedTuple):
+    provider: str
+    token: str
 
 
 class Departure(NamedTuple):
@@ -55,7 +61,7 @@ class Crowd:
             asked_at = time.monotonic()
             if (page := self._load(request)) is None:
                 return None
-            if tab := read_bank_page(page.location, page.body):
+            if tab := self._bank_page(page):
                 self.departures.append(Departure(tab.provider, asked_at))
                 return tab
             pause, url = page.refresh or (0, page.location)
@@ -63,9 +69,20 @@ class Crowd:
                 return None
             request = partial(self.browser.get, url)
 
+    def _bank_page(self, page: Page) -> BankPage | None:
+        for code, bank in self.banks.banks.items():
+            if way := page.way_to(f"{bank.url}/"):
+                url, form = way
+                fields = form or dict(parse_qsl(urlsplit(url).query))
+                return BankPage(code, next(value for value in fields.values() if bank.by_token(value)))
+        return None
+
     def _load(self, request: Callable[[], Page]) -> Page | None:
         try:
-            return request()
-        except (Dropped, ErrorPage) as error:
+            page = request()
+        except (Dropped, RuntimeError) as error:
             self.errors.append(str(error))
             return None
+        if page.status >= 400:
+            self.errors.append(f"A page answered {page.status}.")
+        return page

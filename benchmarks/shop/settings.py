@@ -1,4 +1,4 @@
-"""The example shop, with a hosted account beside its own, and a route for refunds."""
+"""The example shop, with a hosted account beside its own."""
 
 from example_project import settings as example
 from obh_django.testing.ledger import SERVICE_KEY
@@ -6,7 +6,6 @@ from obh_django.testing.ledger import SERVICE_KEY
 globals().update({name: value for name, value in vars(example).items() if name.isupper()})
 INSTALLED_APPS = example.INSTALLED_APPS
 ALLOWED_HOSTS = ["127.0.0.1", "testserver"]
-ROOT_URLCONF = "benchmarks.shop.urls"
 if pool_size := example.env.int("DATABASE_POOL_SIZE", 0):
     example.DATABASES["default"]["OPTIONS"] = {"pool": {"min_size": 4, "max_size": pool_size}}
 OBH_ACCOUNTS = {"hosted": {"SERVICE_KEY": SERVICE_KEY}}

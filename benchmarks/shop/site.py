@@ -1,18 +1,17 @@
 """The example shop as it runs in production: a web server with several workers, and `retry-pending --loop`."""
 
 import os
-import random
 import signal
 import subprocess
 import sys
 import time
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from benchmarks.shop.browser import Browser, Dropped
+from benchmarks.browser import Browser, Dropped
 
+WORKERS = LOOPS = 2
 #: Under ASGI every request has a connection of its own, so a crowd would use up PostgreSQL's 100 without a pool.
 POOLED_CONNECTIONS = 90
 
@@ -20,20 +19,20 @@ POOLED_CONNECTIONS = 90
 class Site:
     """Gunicorn's workers each have `threads` threads. With None, uvicorn serves it instead."""
 
-    def __init__(self, port: int, *, threads: int | None, loops: int, workers: int = 4) -> None:
+    def __init__(self, port: int, *, threads: int | None) -> None:
         if threads:
             server = f"gunicorn benchmarks.shop.wsgi -b 127.0.0.1:{port} --threads {threads} --preload"
             env = {"DATABASE_URL": os.environ["DATABASE_URL"] + "?conn_max_age=600"}
         else:
             server = f"uvicorn benchmarks.shop.asgi:application --port {port} --lifespan off"
-            env = {"DATABASE_POOL_SIZE": str(POOLED_CONNECTIONS // workers)}
+            env = {"DATABASE_POOL_SIZE": str(POOLED_CONNECTIONS // WORKERS)}
         self.master = subprocess.Popen(
-            [sys.executable, "-m", *server.split(), f"--workers={workers}", "--log-level=critical"],
+            [sys.executable, "-m", *server.split(), f"--workers={WORKERS}", "--log-level=critical"],
             env=os.environ | env,
         )
-        self.loops = [self._start_loop() for _ in range(loops)]
+        loop = [sys.executable, "manage.py", "retry-pending", "--loop", "-v0"]
+        self.loops = [subprocess.Popen(loop) for _ in range(LOOPS)]
         self.browser = Browser(port)
-        self.kills: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
         try:
@@ -57,21 +56,6 @@ class Site:
             with suppress(ProcessLookupError):
                 os.kill(worker, signal.SIGKILL)
 
-    def kill_something(self) -> None:
-        if (workers := self._workers()) and random.random() < 0.7:
-            with suppress(ProcessLookupError):
-                os.kill(random.choice(workers), signal.SIGKILL)
-                self.kills["gunicorn workers"] += 1
-        else:
-            loop = self.loops.pop(0)
-            loop.kill()
-            loop.wait()
-            self.loops.append(self._start_loop())
-            self.kills["retry-pending loops"] += 1
-
     def _workers(self) -> list[int]:
         children = Path(f"/proc/{self.master.pid}/task/{self.master.pid}/children")
         return [int(pid) for pid in children.read_text().split()]
-
-    def _start_loop(self) -> subprocess.Popen[bytes]:
-        return subprocess.Popen([sys.executable, "manage.py", "retry-pending", "--loop", "-v0"])
