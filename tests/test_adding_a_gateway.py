@@ -5,6 +5,7 @@ import io
 import re
 import sys
 import unittest
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 
@@ -121,6 +122,15 @@ def answering(error, result):
     return flaw
 
 
+def insisting(right):
+    def open_twice(self, purchase):
+        with suppress(providers.ShopRefused):
+            return right.open(self, purchase)
+        return right.open(self, purchase)
+
+    return {"open": open_twice}
+
+
 def having(**attributes):
     return lambda right: attributes
 
@@ -135,6 +145,7 @@ FLAWS = {
     "calls too late paid": (swapping(Expired, Paid(receipt="1")), "a_customer_who_comes_back"),
     "takes silence for a no": (answering(providers.NoAnswer, Declined()), "an_unreadable_answer_after"),
     "takes a wrong key for a no": (answering(providers.ShopRefused, Declined()), "a_payment_survives"),
+    "repeats a wrong key": (insisting, "wrong_credentials_reject"),
     "names the wrong page": (changing("open", lambda o: replace(o, url=f"{o.url}/x")), "a_browser_finds"),
     "ignores a cancel": (changing("read_callback", lambda _: Callback(paid=True)), "a_cancel_ends"),
     "says that money is kept": (having(verify_within=None), "an_order_paid_in_two_tabs"),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from datetime import timedelta, timezone
 
-import jdatetime
+import jdatetime  # type: ignore[import-untyped]
 
 from obh_django.testing.banks.payment import Payment
 

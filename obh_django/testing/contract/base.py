@@ -33,7 +33,7 @@ UNREADABLE = (
     *("lost_answer", "cut_answer", "empty_answer", "html_502", "unknown_status"),
 )
 #: One try a call, so that no test sleeps. The rest undoes whatever the project has set.
-_SETTINGS = {
+_SETTINGS: dict[str, object] = {
     "OBH_MAX_TRIES": 1,
     "OBH_REPORTS": False,
     "OBH_ACCOUNTS": {},
@@ -104,7 +104,11 @@ class ContractCase(_Case):
 
     def prepare(self, order: str = "", **details: Any) -> PaymentAttempt:
         """An attempt for a new order, unless one is named."""
-        usual = {"amount": self.amount, "description": "Tea", "customer_mobile": "09123456789"}
+        usual: dict[str, Any] = {
+            "amount": self.amount,
+            "description": "Tea",
+            "customer_mobile": "09123456789",
+        }
         order = order or f"contract-{next(self._order_ids)}"
         return services.prepare_payment(order, gateway=self.bank, **usual | details)
 
