@@ -88,6 +88,11 @@ def used_receipt(obh):
 def test_a_used_receipt_that_brought_no_money_leaves_the_books_without_a_refund(obh, staff):
     attempt = used_receipt(obh)
     assert "press “Mark as never received”" in advice(staff, attempt)["Receipt used before"]
+    [review] = re.findall(r"<h2>Receipt used before.*?</section>", page_of(staff, attempt).text, re.S)
+    assert re.findall(r"\d{6,}", review) == [
+        str(attempt.sessions[0].order_number)
+    ]  # And not the used receipt.
+    assert "If no money came, return nothing." in press(staff, attempt, "refund").text
     assert "50,000 rials" in staff.get(f"{LIST}statement/").text
     page = press(staff, attempt, "not_received")
     first, second = told(confirm(staff, page)), told(confirm(staff, page))

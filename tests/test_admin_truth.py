@@ -284,6 +284,7 @@ def test_a_mellat_customer_who_never_came_back_is_found_by_amount_and_day(obh, s
     attempt, day = start(amount=1_250_000), clock()
     tab = obh.open_tab(attempt).pay()
     start("other")
+    assert "Tell the customer:</strong> We have not confirmed a payment yet." in page_of(staff, attempt).text
     clock.advance(hours=2)
     services.retry_pending()
     nothing = staff.get(LIST, {"q": obh.banks["mellat"].by_token(tab.token).receipt}).text
@@ -300,10 +301,10 @@ def test_a_mellat_customer_who_never_came_back_is_found_by_amount_and_day(obh, s
     assert listed(staff, q=f"{typed} 125000") == listed(staff, q=f"125,000 {typed}") == [attempt]
     page = page_of(staff, attempt).text
     assert "the shop never learns their card or the numbers on their receipt" in page
-    assert "Tell the customer:</strong> This payment did not reach us." in page
-    assert "You can pay again now." in page
+    assert "Tell the customer:</strong> We did not take this payment." in page
+    assert "It is safe to pay again." in page
     obh.pay(start(amount=1_250_000))
-    assert "You can pay again now." not in page_of(staff, attempt).text
+    assert "It is safe to pay again." not in page_of(staff, attempt).text
 
 
 def test_lost_sales_are_filtered_and_explained_by_cause(obh, staff, clock):

@@ -16,7 +16,7 @@ from obh_django.admin import columns, performing
 from obh_django.admin.base import PagesAdmin
 from obh_django.admin.finding import Attempts
 from obh_django.admin.operations import OPERATIONS, Operation
-from obh_django.models import HistoryEntry, PaymentAttempt, Reason, balance
+from obh_django.models import HistoryEntry, PaymentAttempt, balance
 from obh_django.text import redirect_target
 
 
@@ -104,7 +104,7 @@ class DecidingAdmin(PagesAdmin):
             "has_claim": any(attempt.claimed_at for attempt in attempts),
             "has_pending_refund": any(balance.pending_refunds(attempt).exists() for attempt in attempts),
             "owed": sum(map(balance.owed, attempts)),
-            "has_stray": any(Reason.STRAY in attempt.review_reasons for attempt in attempts),
+            "reasons": {reason for attempt in attempts for reason in attempt.review_reasons},
             # A row that is shown as skipped stays so, even if its obstacle goes away.
             "seen": " ".join(
                 f"{pk}:{seen[pk]}" for pk, problem in zip(seen, obstacles, strict=True) if not problem

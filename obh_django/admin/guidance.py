@@ -164,6 +164,11 @@ _UNCONFIRMED_SURPLUS = (
         "own panel, and return the payment from there if it was kept."
     ),
 )
+_IN_DOUBT: dict[str, Collection[str]] = {
+    Reason.REPLAYED: [SessionState.TAKEN],
+    Reason.UNCLEAR: [SessionState.CLAIMED],
+    Reason.UNCONFIRMED: [SessionState.SURPLUS, SessionState.CLOSED],
+}
 _ABOUT_MONEY = (Reason.MISMATCH, Reason.LATE, Reason.DUPLICATE, Reason.OBJECTION)
 
 
@@ -181,10 +186,19 @@ class Guide:
                 "title": Reason(reason).label,
                 "happened": self._texts(reason)[0],
                 "advice": " ".join(map(str, self._advice(reason) if self.may_decide else [_ASK_A_COLLEAGUE])),
-                "detail": detail,
+                "order_numbers": self._order_numbers(reason),
+                # Staff who looked a used receipt up would find it paid, since it is another payment's.
+                "detail": "" if reason == Reason.REPLAYED else detail,
             }
             for reason, detail in self.attempt.review_reasons.items()
         ]
+
+    def _order_numbers(self, reason: str) -> list[int | None]:
+        """What to look up in the bank's panel."""
+        if reason == Reason.REFUND_UNCLEAR:
+            return [each.order_number for each in balance.pending_refunds(self.attempt)]
+        states = _IN_DOUBT.get(reason, ())
+        return [each.order_number for each in self.attempt.sessions if each.state in states]
 
     def _texts(self, reason: str) -> tuple[Any, Any]:
         if reason != Reason.UNCONFIRMED or not self.attempt.is_direct:

@@ -152,7 +152,7 @@ OPERATIONS = {
             run=review.mark_not_received,
             recorded_as=[Action.NOT_RECEIVED],
             warning=_(
-                "Do this only if the bank's own panel has no payment under this bank order number. "
+                "Do this only if the bank's own panel has no payment under this attempt's bank order number. "
                 "The attempt fails and leaves the books, and no money moves. This cannot be undone."
             ),
         ),

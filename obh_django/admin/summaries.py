@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django.admin.columns import has_lost_its_order
@@ -96,17 +97,16 @@ def of_attempt(attempt: PaymentAttempt) -> str:
 def to_tell(attempt: PaymentAttempt, *, may_pay_again: bool) -> str:
     """For a customer who says that they paid, if the bank is sure to return whatever they did pay."""
     visits = _visits(attempt)
-    if (
-        attempt.is_open
-        or attempt.status == Status.COMPLETED
-        or not visits
-        or not all(map(_goes_back, visits))
-    ):
+    if attempt.status == Status.COMPLETED or not visits or not all(map(_goes_back, visits)):
         return ""
-    words = _(
-        "This payment did not reach us. Any money that left your account is returned by the bank itself."
+    if attempt.is_open:
+        return gettext(
+            "We have not confirmed a payment yet. If we do not, your bank returns the money by itself."
+        )
+    words = gettext(
+        "We did not take this payment. Any money that left your account is returned by the bank itself."
     )
-    return " ".join(map(str, [words, _("You can pay again now.")] if may_pay_again else [words]))
+    return " ".join([words, gettext("It is safe to pay again.")] if may_pay_again else [words])
 
 
 def of_session(session: BankSession) -> str:
@@ -191,7 +191,7 @@ def _fate(attempt: PaymentAttempt, sessions: list[BankSession]) -> Any:
     if any(each.is_watched for each in sessions):
         return _STILL_WATCHED if attempt.check_at else _NO_LONGER_WATCHED
     if attempt.is_open:
-        return _("If they paid, the shop may still confirm it. Otherwise the bank returns it by itself.")
+        return _("A payment may still be confirmed. If it is not, the bank returns it by itself.")
     return _GOES_BACK
 
 
