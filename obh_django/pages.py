@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
@@ -70,7 +71,7 @@ def _outcome(request: HttpRequest, visit: Visit, app_url: str) -> HttpResponse:
     return response
 
 
-def _about_visits(visit: Visit, outcome: Outcome, untaken: BankSession | None) -> dict[str, object]:
+def _about_visits(visit: Visit, outcome: Outcome, untaken: BankSession | None) -> dict[str, Any]:
     attempt = visit.attempt
     is_unvisited = not situations.was_at_a_bank(attempt)
     says_uncharged = visit.situation in (*BEFORE_THE_BANK, Situation.HELD) or (

@@ -196,15 +196,20 @@ def test_back_from_the_bank_reaches_the_shop_and_opens_no_session(site, browser,
 @pytest.mark.parametrize("language", ["fa", "en"] if os.environ.get("SCREENSHOTS") else ["fa"])
 def test_every_unhappy_page_fits_a_phone_in_the_customers_language(site, clock, language):
     page = site.tab(locale=language, java_script_enabled=False)
+
+    def look_at(url, name):
+        page.goto(url)
+        picture(page, f"{language}-{name}")
+        seen = page.evaluate(LOOK)
+        assert seen["fits"], name
+        assert bool(re.search("[A-Za-z]", seen["words"].replace("OBH", ""))) == (language == "en"), seen
+        return seen["mark"]
+
     for order, path in enumerate(PATHS):
         site.obh.come_up()
         url = path.walk(site.obh, clock, str(order))
         attempts().update(language=language)
         site.settings.OBH_RETURN_URL = f"{site.url}/obh/return/"
-        page.goto(url)
-        picture(page, f"{language}-{order:02}-{path.walk.__name__}")
-        seen = page.evaluate(LOOK)
-        assert (path.situation in seen["mark"], seen["fits"]) == (True, True), path.walk.__name__
-        assert bool(re.search("[A-Za-z]", seen["words"].replace("OBH", ""))) == (language == "en"), seen[
-            "words"
-        ]
+        assert look_at(url, path.walk.__name__).endswith(f"obh-is-{path.situation}")
+    look_at("/obh/pay/cut", "not_found")
+    look_at(f"/obh/callback/{BankSession.current().last().public_id}/", "bad_callback")
