@@ -135,6 +135,7 @@ def test_a_payment_that_was_not_taken_is_found_and_explained(obh, staff):
     page = page_of(staff, attempt).text
     assert session.reference_number in page
     assert "The shop did not take this payment, since it came too late or after another." in page
+    assert "If they were charged twice, do not refund this payment" in page
     for hidden in (str(session.public_id), session.public_id.hex, session.page_url, "dashboard"):
         assert hidden not in page
 

@@ -34,6 +34,10 @@ _UNREAD = _(
     "A result has come back, and the shop cannot read it until a developer mends this gateway's settings or code. "
     "The customer should not pay again."
 )
+_ANOTHER_VISIT = _(
+    "The customer went to the bank more than once. If they were charged twice, do not refund this payment: "
+    "“Visits to the bank” says what becomes of the other."
+)
 _NEVER_RECEIVED = _("The receipt was another payment's, and staff found that no money arrived.")
 
 _HOSTED = {
@@ -144,6 +148,8 @@ def _about_money(attempt: PaymentAttempt) -> list[Any]:
     if pending := balance.pending(attempt):
         waiting = _("A refund of %(amount)s is waiting for the bank's answer. Do not refund it again.")
         facts.append(waiting % {"amount": rials(pending)})
+    if any(each.state not in (_S.TAKEN, _S.STRAY, _S.LAPSED, *UNPAID) for each in _visits(attempt)):
+        facts.append(_ANOTHER_VISIT)
     return facts
 
 
@@ -170,11 +176,9 @@ def _without_money(attempt: PaymentAttempt) -> list[Any]:
     if attempt.is_open:
         pending = _("The customer was sent to the bank, and the shop has taken no money so far.")
         return [pending, _fate(attempt, visits)]
-    return [
-        _NOT_TAKEN,
-        *([_UNVERIFIED[_S.UNWANTED]] if _S.UNWANTED in states else []),
-        _fate(attempt, visits),
-    ]
+    if any(each.is_watched for each in visits):
+        return [_fate(attempt, visits)]
+    return [_UNVERIFIED[_S.UNWANTED] if _S.UNWANTED in states else _NOT_TAKEN, _GOES_BACK]
 
 
 def _visits(attempt: PaymentAttempt) -> list[BankSession]:
