@@ -89,7 +89,8 @@ def test_last_month_agrees_with_the_banks_report_until_three_lines_are_changed(
         see(staff, _("Days that the report covers"), f"{language}-compare")
         (tmp_path / "panel.xls").write_text("<html><table></table></html>")
         compare(staff, tmp_path / "panel.xls")
-        see(staff, "(xlsx)", f"{language}-compare-unreadable")
+        see(staff, "PDF", f"{language}-compare-unreadable")
+        assert "xlsx" in staff.get_by_role("alert").inner_text()
         compare(staff, report)
         see(staff, _("The report and our books agree."), f"{language}-compare-agrees")
 
