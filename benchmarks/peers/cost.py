@@ -1,8 +1,10 @@
 """Checkout to receipt through each bank, beside the two other Django payment apps."""
 
 import os
+import ssl
 import time
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from statistics import median
 from typing import Any
@@ -12,7 +14,7 @@ from django.test import RequestFactory
 
 from benchmarks.payments import token_of
 from benchmarks.remote import Remote, finish, kept, stand_ins, suit_lenient_clients
-from benchmarks.support import MOBILE, table
+from benchmarks.support import MOBILE, seconds, table
 from obh_django.models import PaymentAttempt
 from obh_django.providers import http
 from obh_django.shortcuts import checkout
@@ -90,4 +92,6 @@ def measure(scale: float) -> None:
                 best = min(ms[name] for name in peers if name in ms)
                 cells = [f"{ms[name]:.0f} ms" if name in ms else "not supported" for name in ours | peers]
                 rows.append([bank.title(), *cells, *(f"{best / ms[name]:.2f}" for name in ours)])
+        read_bundle = partial(ssl.create_default_context, cafile=os.environ["REQUESTS_CA_BUNDLE"])
+        print(f"Reading the CA bundle takes {median(seconds(read_bundle) for _ in range(5)) * 1000:.0f} ms.")
     table(["", *ours, *peers, "Times as fast", "Times as fast, cold"], rows)

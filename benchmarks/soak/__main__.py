@@ -106,6 +106,8 @@ def soak(server: StandIn, port: int, options: argparse.Namespace, folder: Path) 
         problems.append(f"only {crowd.started:,} customers had come after {options.minutes:g} minutes")
     if (folder / "crashes.log").stat().st_size:
         problems.append("the shop logged a traceback")
+    if site.has_lost_a_loop:
+        problems.append("a retry-pending loop ended by itself")
     return problems
 
 

@@ -27,6 +27,8 @@ class Site:
         #: When each web worker was killed.
         self.web_kills: list[float] = []
         self.loop_kills = 0
+        #: A loop ended without being killed.
+        self.has_lost_a_loop = False
         self._master = subprocess.Popen([sys.executable, *gunicorn.split()], start_new_session=True)
         self._loops: list[BaseProcess] = []
 
@@ -69,6 +71,7 @@ class Site:
         loop = self._loops.pop(0)
         loop.kill()
         loop.join()
+        self.has_lost_a_loop |= loop.exitcode != -signal.SIGKILL
 
     def _start_loop(self) -> None:
         context = multiprocessing.get_context("forkserver")
