@@ -18,7 +18,6 @@ import requests
 
 from tests.helpers import ROOT, free_port
 
-BANKS = ["zarinpal", "sadad", "mellat", "digipay"]
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 PHONE, DESK = {"width": 390, "height": 800}, {"width": 1360, "height": 900}
 
@@ -31,8 +30,9 @@ class Demo:
         self.url, self.stand_in_url = (f"http://127.0.0.1:{port}" for port in self.ports)
 
     @contextmanager
-    def running(self):
+    def running(self, **settings):
         env = os.environ | {
+            **settings,
             "DJANGO_SETTINGS_MODULE": "example_project.settings",
             "ENV_FILE": ".env.example",
             "DATABASE_URL": f"sqlite:///{self.folder}/shop.sqlite3",
@@ -78,8 +78,8 @@ class Demo:
 
     def bank_payments(self, order):
         """What the banks know of an order, oldest first."""
-        sql = """SELECT bank, token FROM obh_django_banksession AS s JOIN obh_django_paymentattempt AS a
-            ON a.id = s.attempt_id WHERE order_id = ? AND token != '' ORDER BY s.id"""
+        sql = """SELECT bank, token || long_token FROM obh_django_banksession AS s JOIN obh_django_paymentattempt AS a
+            ON a.id = s.attempt_id WHERE order_id = ? AND state != 'unopened' ORDER BY s.id"""
         sessions, banks = self.rows(sql, str(order)), self.ledger()["banks"]
         return [banks[bank][token] | {"bank": bank} for bank, token in sessions]
 
@@ -167,10 +167,10 @@ def see(page, text, picture=None):
         page.screenshot(path=Path(folder) / f"{picture}.png", full_page=True)
 
 
-def buy(page):
+def buy(page, product=0):
     """Make an order, stay on its page, and return its number. Like those below, it works in either language."""
     page.goto("/")
-    page.locator(".products button").first.click()
+    page.locator(".products button").nth(product).click()
     return int(page.get_attribute("[data-order]", "data-order"))
 
 
@@ -184,7 +184,7 @@ def check_out(page, bank=""):
     """Choose a bank on an order's page, or leave it to the shop, and press Pay."""
     if bank:
         page.check(f"[name=gateway][value={bank}]")
-    if bank == "digipay":
+    if bank in ("digipay", "snapppay"):
         page.fill("[name=mobile]", "۰۹۱۲ ۳۴۵ ۶۷۸۹")
     page.click("#pay")
 
