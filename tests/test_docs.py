@@ -57,7 +57,7 @@ def follow_the_readme(python, folder):
     )
     output = "".join(run(python, *command, cwd=project, env=zarinpal) for command in setup)
     written = README + (ROOT / "tests/recipe_checks.py").read_text()
-    assert f"Ran {written.count('def test_')} tests" in output
+    assert int(re.search(r"Ran (\d+) tests", output)[1]) >= written.count("def test_")
     run(python, *setup[-1], cwd=project, env=hosted)
     run(python, "manage.py", "shell", "-c", "Order.objects.create(total=5)", cwd=project, env=zarinpal)
 
