@@ -10,6 +10,7 @@ from statistics import median
 from typing import Any
 from uuid import uuid4
 
+import requests
 from django.test import RequestFactory
 
 from benchmarks.payments import token_of
@@ -19,6 +20,7 @@ from obh_django.models import PaymentAttempt
 from obh_django.providers import http
 from obh_django.shortcuts import checkout
 from obh_django.testing import Return
+from obh_django.testing.banks import built_in
 
 BANKS = ("zarinpal", "sadad", "mellat", "digipay", "saman", "zibal")
 ROUND_TRIP = 0.030
@@ -61,6 +63,8 @@ def one_payment(app: Any, bank: str, remote: Remote) -> float:
     began = time.perf_counter()
     started = app.checkout(bank, AMOUNT)
     left = time.perf_counter()
+    if bank == "saman" and started.url:  # One peer's form asks Saman to send the customer back with a GET.
+        requests.request(started.method, started.url, data=started.fields, timeout=10)
     back = remote(
         finish, bank, started.token or token_of(PaymentAttempt.objects.for_order(started.row).get())
     )
@@ -75,6 +79,9 @@ def one_payment(app: Any, bank: str, remote: Remote) -> float:
 def measure(scale: float) -> None:
     rows, rounds = [], WARM_UP + max(int(15 * scale), 1)
     with stand_ins(hosted=False, tls=True, round_trip=ROUND_TRIP) as remote:
+        # This app checks each of its banks at a checkout, so it gets no more of them than the peers do.
+        for bank in {each.code for each in built_in()} - set(BANKS):
+            os.environ.update({name: "" for name in os.environ if name.startswith(f"OBH_{bank.upper()}_")})
         keys = {name.removeprefix("OBH_"): os.environ[name] for name in os.environ if name.startswith("OBH_")}
         ours = {
             "This app": ThisApp(shops.Shop(keys), False),

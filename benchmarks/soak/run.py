@@ -65,6 +65,6 @@ def rest(site: Site, crowd: Crowd) -> None:
     began = clock.now()
     while clock.now() < began + SECONDS_TO_REST:
         clock.skip(max(15, (clock.now() - began) / 4))
+        services.retry_pending()
         while not crowd.is_idle_for(0):
             time.sleep(0.05)
-        services.retry_pending()
