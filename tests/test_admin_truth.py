@@ -9,7 +9,7 @@ from django.contrib.auth.models import Permission
 from django.db import connections
 from django.test import Client, RequestFactory
 from django.urls import reverse
-from django.utils import timezone, translation
+from django.utils import timezone
 
 from obh_django import services
 from obh_django.admin import OrderPaymentsMixin
@@ -348,12 +348,9 @@ def test_persian_pages_count_in_persian_digits_and_refuse_in_persian(obh, staff,
     chosen = [late(obh, "2"), late(obh, "3")]
     obh.use_bank("saman")
     paid = obh.pay(start("1"))
-    with translation.override("fa"):
-        assert '?review=yes">۲ ' in staff.get(LIST).text
-        [problem] = (
-            submit(staff, press(staff, paid, "send_refund"), amount="100")
-            .context["amount_form"]
-            .errors["amount"]
-        )
-        for text in (problem, told(act(staff, "link", chosen)), told(act(staff, "check", chosen))):
-            assert not re.search("[A-Za-z0-9]", text.removeprefix("error").removeprefix("warning")), text
+    assert '?review=yes">۲ ' in staff.get(LIST).text
+    [problem] = (
+        submit(staff, press(staff, paid, "send_refund"), amount="100").context["amount_form"].errors["amount"]
+    )
+    for text in (problem, told(act(staff, "link", chosen)), told(act(staff, "check", chosen))):
+        assert not re.search("[A-Za-z0-9]", text.removeprefix("error").removeprefix("warning")), text

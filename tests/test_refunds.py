@@ -1,19 +1,16 @@
 """Promise 7: a refund is stored before it is sent, is never sent twice, and never exceeds what was received."""
 
 from decimal import Decimal
-from unittest import mock
 
 import pytest
 from django.db import transaction
+from django.db.models.signals import pre_save
 
 from obh_django import services, signals
 from obh_django.exceptions import InvalidPayment, NeedsReview, ReconciliationError
 from obh_django.providers.registry import BANKS
-from obh_django.services import outbox
-from obh_django.services.bank import refunding
-from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_refunded
-from tests.helpers import commits, fresh, heard, late, meanwhile, raising, receiving, start
+from tests.helpers import attempts, commits, fresh, heard, late, meanwhile, raising, receiving, start
 
 REFUNDING = ["mellat", "digipay"]  # BankContract holds every bank to these rules.
 
@@ -28,7 +25,7 @@ def paid(obh, clock):
 
 
 def refunds(attempt):
-    return list(attempt.refunds.using(write_alias()))
+    return list(attempt.refunds.using(attempts().db))
 
 
 def states(attempt):
@@ -76,11 +73,13 @@ def test_keys_that_differ_in_case_are_two_refunds(obh, paid):
 
 
 @pytest.mark.parametrize("service", [services.refund_payment, services.mark_refunded])
-@pytest.mark.parametrize("amount", [0, -1, Decimal("10.5"), 10.0, "ten", 100_001])
-def test_a_bad_amount_changes_nothing(obh, paid, service, amount):
+def test_a_bad_amount_changes_nothing(obh, paid, service):
     attempt = paid()
-    with pytest.raises(ReconciliationError if amount == 100_001 else InvalidPayment, match=r"rial|amount"):
-        service(attempt, amount=amount)
+    for amount in (0, -1, Decimal("10.5"), 10.0, "ten"):
+        with pytest.raises(InvalidPayment, match="amount"):
+            service(attempt, amount=amount)
+    with pytest.raises(ReconciliationError, match="Only 100,000 rials"):
+        service(attempt, amount=100_001)
     assert (fresh(attempt).version, states(attempt), sent(obh)) == (attempt.version, [], 0)
 
 
@@ -184,7 +183,7 @@ def test_an_order_is_not_fulfilled_while_its_whole_refund_is_pending(obh, clock,
 def test_an_order_that_waits_for_its_whole_refund_is_left_to_staff(obh, client, clock):
     obh.use_bank("mellat")
     tab = obh.open_tab(attempt := start()).pay()
-    with mock.patch.object(outbox, "deliver", side_effect=SystemExit), pytest.raises(SystemExit):
+    with receiving(signals.payment_completed, raising(SystemExit())), pytest.raises(SystemExit):
         tab.come_back()
     obh.drop_answer()
     services.refund_payment(attempt)
@@ -201,10 +200,12 @@ def test_an_order_that_waits_for_its_whole_refund_is_left_to_staff(obh, client, 
 def test_an_unclear_refund_reaches_staff_although_the_process_dies_before_it_says_so(obh, paid):
     attempt = paid("mellat")
     obh.inject("lost_request", on="refund")
-    with (
-        mock.patch.object(refunding, "_flag_if_overdue", side_effect=SystemExit),
-        pytest.raises(SystemExit),
-    ):
+
+    def die_on_flagging(instance, **kwargs):
+        if getattr(instance, "action", None) == "flagged":
+            raise SystemExit
+
+    with receiving(pre_save, die_on_flagging), pytest.raises(SystemExit):
         services.refund_payment(attempt, amount=30_000)
     obh.retry_pending()
     assert (list(fresh(attempt).review_reasons), sent(obh)) == (["refund_unclear"], 1)
