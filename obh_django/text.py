@@ -15,6 +15,8 @@ _MOBILE = re.compile(r"(?<![0-9A-Za-z])(\+?98|0)9[0-9]{9}(?![0-9A-Za-z])")
 
 def as_typed(text: str) -> str:
     """Give `text` ASCII digits, and drop its spaces and invisible direction marks."""
+    if text.isascii():
+        return "".join(text.split())
     return "".join(
         str(unicodedata.decimal(char, char))
         for char in text

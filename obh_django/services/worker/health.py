@@ -124,7 +124,8 @@ def _provider_problems(known: Condition) -> Iterator[str]:
         )
         yield f"{problem % names} {known.verify_error}"
     if known.own.refusal:
-        yield known.own.refusal
+        problem = _("%(provider)s refuses the account %(account)s. Give this to a developer:")
+        yield f"{problem % names} {known.own.refusal}"
 
 
 def conditions() -> list[Condition]:
