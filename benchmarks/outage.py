@@ -7,13 +7,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from django.core.management import call_command
 from django.db import connection
 
 from benchmarks.shop.crowd import Crowd
 from benchmarks.shop.site import Site
-from benchmarks.support import environment, free_port
+from benchmarks.support import environment, free_port, table
 from example_project.shop.models import Order, Product
 from obh_django.models import BankSession
 from obh_django.testing.server import StandIn
@@ -26,6 +27,15 @@ BANK, OTHER_BANK = "mellat", "sadad"
 SERVERS = {"gunicorn, 2 workers of 32 threads": 32, "uvicorn, 2 workers with a pool each": None}
 TROUBLES = ("is healthy", "hangs", "hangs on verify", "is slow")
 HOME_PAGE_INTERVAL = 0.25
+
+#: When a visitor comes, in seconds from the first moment, and what they do.
+Visit = tuple[float, Callable[[], None]]
+
+
+class Result(NamedTuple):
+    #: The home page's worst time, in seconds.
+    worst: float
+    figures: dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -94,11 +104,10 @@ def warm_up(crowd: Crowd) -> None:
     assert len(crowd.callbacks) == 8, crowd.errors
 
 
-def timetable(crowd: Crowd, size: Size) -> list[tuple[float, Callable[[], None]]]:
-    """When each visitor comes, in seconds from the first moment."""
+def timetable(crowd: Crowd, size: Size) -> list[Visit]:
     arrivals = [0] * size.at_once + list(range(1, size.seconds))
     # One in four insists on the troubled bank. The rest take any, and that one is the shop's first choice.
-    visits: list[tuple[float, Callable[[], None]]] = [
+    visits: list[Visit] = [
         (at, partial(crowd.buy, order, "" if index % 4 else BANK))
         for index, (at, order) in enumerate(zip(arrivals, new_orders(len(arrivals)), strict=True))
     ]
@@ -111,8 +120,7 @@ def timetable(crowd: Crowd, size: Size) -> list[tuple[float, Callable[[], None]]
     return sorted(visits, key=lambda visit: visit[0])
 
 
-def run(threads: int | None, trouble: str, size: Size, healthy_worst: float | None) -> float:
-    """Print what the visitors met, and return the home page's worst time."""
+def run(threads: int | None, trouble: str, size: Size) -> Result:
     call_command("flush", interactive=False, verbosity=0)
     port = free_port()
     with serve_shop(f"http://127.0.0.1:{port}/obh/", 0) as banks:
@@ -122,41 +130,41 @@ def run(threads: int | None, trouble: str, size: Size, healthy_worst: float | No
             crowd = Crowd(site.browser, banks)
             visits = timetable(crowd, size)
             bank = TroubledBank(banks, trouble, size)
-            with ThreadPoolExecutor(len(visits)) as pool:
-                began, running = time.monotonic(), {}
-                for at, visit in visits:
-                    time.sleep(max(0, began + at - time.monotonic()))
-                    running[pool.submit(visit)] = visit
-                wait([each for each, visit in running.items() if visit == crowd.load_home_page])
-                crowd.closing.set()
-                # Calls that hang end now, so that the last customers are answered without a long wait.
-                banks.closing.set()
-            for each in running:
-                each.result()
-    report(crowd, bank, began, healthy_worst)
-    return max(crowd.home_page_seconds)
+            began = time.monotonic()
+            play(crowd, visits, began)
+    for error, count in Counter(crowd.errors).most_common():
+        print(f"{count} times while {BANK} {trouble}: {error}")
+    return Result(max(crowd.home_page_seconds), figures(crowd, bank.third_failure(), began))
 
 
-def report(crowd: Crowd, bank: TroubledBank, began: float, healthy_worst: float | None) -> None:
-    worst = max(crowd.home_page_seconds)
-    ratio = f", {worst / healthy_worst:.2f} times the healthy one" if healthy_worst else ""
+def play(crowd: Crowd, visits: list[Visit], began: float) -> None:
+    running = {}
+    with ThreadPoolExecutor(len(visits)) as pool:
+        for at, visit in visits:
+            time.sleep(max(0, began + at - time.monotonic()))
+            running[pool.submit(visit)] = visit
+        wait([each for each, visit in running.items() if visit == crowd.load_home_page])
+        crowd.closing.set()
+        # Calls that hang end now, so that the last customers are answered without a long wait.
+        crowd.banks.closing.set()
+    for each in running:
+        each.result()
+
+
+def figures(crowd: Crowd, failed_at: float | None, began: float) -> dict[str, object]:
     tokens = [tab.token for tab in crowd.callbacks if tab.provider == OTHER_BANK]
     stored = sum(bool(each.callbacks) for each in BankSession.objects.filter(token__in=tokens))
-    sent = [departure.asked_at for departure in crowd.departures if departure.bank == BANK]
-    print(f"  {BANK} {bank.trouble}")
-    print(f"    the home page's worst time: {worst:.2f} s{ratio}")
-    print(f"    requests that got an error, or no answer: {len(crowd.errors)}")
-    for error, count in Counter(crowd.errors).most_common():
-        print(f"      {count} times: {error}")
-    print(f"    callbacks from {OTHER_BANK}: {stored} of {len(tokens)} stored")
-    print(f"    customers sent to {BANK}: {len(sent)}", flush=True)
-    if failed_at := bank.third_failure():
-        later = sum(departure.asked_at > failed_at for departure in crowd.departures)
-        print(
-            f"    three payments had failed to verify after {failed_at - began:.1f} s; of the {later} customers "
-            f"sent to a bank since, {sum(at > failed_at for at in sent)} went to {BANK}",
-            flush=True,
-        )
+    later = [each.bank for each in crowd.departures if failed_at and each.asked_at > failed_at]
+    bank, other = BANK.title(), OTHER_BANK.title()
+    return {
+        "Requests that got a 500, another error or no answer": len(crowd.errors),
+        f"Callbacks from {other} that were stored": f"{stored} of {len(tokens)}",
+        f"Customers sent to {bank}": sum(each.bank == BANK for each in crowd.departures),
+        "Three payments had failed to verify after": f"{failed_at - began:.1f} s" if failed_at else "",
+        f"Of those sent to a bank since, to {bank}": f"{later.count(BANK)} of {len(later)}"
+        if failed_at
+        else "",
+    }
 
 
 def measure(scale: float) -> None:
@@ -166,9 +174,17 @@ def measure(scale: float) -> None:
         cursor.execute("SHOW max_connections")
         print(f"PostgreSQL allows {cursor.fetchone()[0]} connections.")
     print(f"{size.at_once} customers at once, then one a second, for {size.seconds} s.")
-    print(f"A call times out after {size.timeout:g} s, and a slow one takes {size.slow_call:g} s.")
+    print(
+        f"A call times out after {size.timeout:g} s, and a slow one takes {size.slow_call:g} s.", flush=True
+    )
     for server, threads in SERVERS.items():
-        print(server, flush=True)
-        healthy_worst = run(threads, TROUBLES[0], size, None)
-        for trouble in TROUBLES[1:]:
-            run(threads, trouble, size, healthy_worst)
+        results = [run(threads, trouble, size) for trouble in TROUBLES]
+        healthy = results[0]
+        table(
+            [server, *(f"{BANK.title()} {trouble}" for trouble in TROUBLES)],
+            [
+                ["The home page's worst time", *(f"{each.worst:.2f} s" for each in results)],
+                ["Against the healthy bank", *(f"{each.worst / healthy.worst:.2f}" for each in results)],
+                *([name, *(each.figures[name] for each in results)] for name in healthy.figures),
+            ],
+        )
