@@ -243,14 +243,16 @@ class BankSession(ScheduledRow):
         return Move(self, _S.LAPSED)
 
     def queue(self, **heard: Any) -> Move:
-        return Move(self, _S.WAITING, heard)
+        return Move(self, _S.WAITING, heard | lost(None))
 
     def claim(self, **heard: Any) -> Move:
-        return Move(self, _S.CLAIMED, heard)
+        return Move(self, _S.CLAIMED, heard | lost(None))
 
     def set_aside(self, **heard: Any) -> Move:
-        """It is said to be paid, and cannot pay its order."""
-        return Move(self, _S.SURPLUS if self.keeps_money else _S.REFUSED, heard)
+        """It is said to be paid, and cannot pay its order. A sale that was lost stays so if its money goes back."""
+        if self.keeps_money:
+            return Move(self, _S.SURPLUS, heard | lost(None))
+        return Move(self, _S.REFUSED, heard)
 
     def refuse(self, reason: str) -> Move:
         return Move(self, _S.UNWANTED, {"code": "", "detail": reason}, needs_no_open_verify=True)

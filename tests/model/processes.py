@@ -41,7 +41,8 @@ class Process(threading.Thread):
 
     def kill(self):
         self.is_dead = True
-        self.go()
+        if not self.has_ended:
+            self.go()
 
     def run(self):
         self.stop, failure = self.orders.get(), None

@@ -77,7 +77,7 @@ def _record(session: BankSession, callback: Callback, origin: Origin, *, is_empt
         "card_last_four": callback.card[-4:],
     }
     if callback.paid:
-        return capture.receive(session, origin, **heard, **lost(None))
+        return capture.receive(session, origin, **heard)
     # A redirect on the way back empties a callback that said "paid", too.
     heard |= lost(Loss.UNREADABLE) if is_empty and session.attempt.is_open else {}
     session.attempt.change(origin, moves=[session.fail(cancelled=callback.cancelled, **heard)])

@@ -6,7 +6,7 @@ from functools import partial
 from django.utils import timezone
 
 from obh_django.models import BankSession, Origin, PaymentAttempt, schedule
-from obh_django.models.session import PAYABLE, UNPAID, lost
+from obh_django.models.session import PAYABLE, UNPAID
 from obh_django.providers import Inquiry, registry
 from obh_django.services import calling
 from obh_django.services.bank import capture
@@ -45,6 +45,6 @@ def ask_about(attempt: PaymentAttempt, origin: Origin, budget: Budget) -> Work[N
 def _record(session: BankSession, answer: Inquiry, origin: Origin) -> None:
     session = session.latest()
     if answer is Inquiry.PAID and session.state in (*PAYABLE, *UNPAID):
-        capture.receive(session, origin, called_back_at=timezone.now(), **lost(None))
+        capture.receive(session, origin, called_back_at=timezone.now())
     elif answer is Inquiry.RETURNED and session.state in PAYABLE:
         session.attempt.change(origin, moves=[session.lapse()])
