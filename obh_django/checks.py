@@ -256,12 +256,12 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
             if account.simulator():
                 problem = f"{account.label('SIMULATOR')} is on, so test money pays for real orders."
                 messages.append(Warning(problem, "Set it to false.", id="obh_django.W004"))
-            elif problem := _why_callbacks_are_lost(account.return_url()):
+            elif flaw := _why_callbacks_are_lost(account.return_url()):
                 hint = (
                     "A redirect empties a bank's callback. Give the https address at which the shop answers."
                 )
                 messages.append(
-                    Warning(f"{account.label('RETURN_URL')} {problem}.", hint, id="obh_django.W009")
+                    Warning(f"{account.label('RETURN_URL')} {flaw}.", hint, id="obh_django.W009")
                 )
         is_hosted = account.has_service_key() and not registry.banks_of(account)
         if is_hosted and not account.webhook_secrets():

@@ -13,7 +13,7 @@ from django.urls import reverse
 from django.utils import translation
 
 from obh_django import services, shortcuts, signals
-from obh_django.exceptions import InvalidPayment, OutcomeUnknown, CheckoutInProgress
+from obh_django.exceptions import CheckoutInProgress, InvalidPayment, OutcomeUnknown
 from tests.helpers import attempts, fresh, history, prepare, raising, receiving, start
 
 ID, OTHER_ID, MOBILE = "0012345679", "0499370899", "09123456789"

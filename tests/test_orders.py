@@ -16,7 +16,9 @@ from tests.orders.models import GiftOrder, Order, ShoeOrder, TextOrder, UUIDOrde
 pytestmark = pytest.mark.usefixtures("obh")
 
 
-@pytest.mark.parametrize(("paid_as", "loaded_as"), [(ShoeOrder, Order), (Order, ShoeOrder), (GiftOrder, Order)])
+@pytest.mark.parametrize(
+    ("paid_as", "loaded_as"), [(ShoeOrder, Order), (Order, ShoeOrder), (GiftOrder, Order)]
+)
 def test_one_row_is_one_order_under_any_of_its_classes(obh, paid_as, loaded_as):
     ShoeOrder.objects.create()
     attempt, same = obh.pay(start(paid_as.objects.get())), loaded_as.objects.get()

@@ -24,7 +24,9 @@ def _refuse_paid_sadad_callbacks() -> None:
 
 PLANTS = {
     "sadad-callbacks-refused": _refuse_paid_sadad_callbacks,
-    "zarinpal-never-found": lambda: mock.patch.object(Zarinpal, "inquire", return_value=Inquiry.UNPAID).start(),
+    "zarinpal-never-found": lambda: mock.patch.object(
+        Zarinpal, "inquire", return_value=Inquiry.UNPAID
+    ).start(),
     "shop-not-asked": lambda: before_capture.disconnect(import_module(_RECEIVERS).check),
     "shipped-twice": lambda: payment_completed.connect(import_module(_RECEIVERS).ship, dispatch_uid="again"),
 }
