@@ -10,6 +10,7 @@ from urllib.parse import urljoin, urlsplit
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured, ObjectDoesNotExist
+from django.db import DatabaseError
 from django.utils.module_loading import import_string
 
 from obh_django import conf
@@ -228,9 +229,13 @@ def _look_up(name: str) -> object:
         return source.get(name) if isinstance(source, Mapping) else source(name)
     except ObjectDoesNotExist:  # As a function that is written with objects.get() says "no such account".
         return None
-    except LookupError as error:
-        is_unknown = error.args == (name,)
-        problem = f"OBH_ACCOUNTS failed for {name!r} with {type(error).__name__}: {one_line(str(error), 100)}"
+    except DatabaseError:
+        raise
+    except Exception as error:
+        is_unknown = isinstance(error, LookupError) and error.args == (name,)
+        # A missing key is only a name. Another error's text may hold a credential.
+        which = f": {one_line(str(error), 100)}" if isinstance(error, LookupError) else "."
+        problem = f"OBH_ACCOUNTS failed for {name!r} with {type(error).__name__}{which}"
     raise (PerhapsUnknown if is_unknown else ImproperlyConfigured)(problem)
 
 

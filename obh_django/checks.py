@@ -260,9 +260,7 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
                 hint = (
                     "A redirect empties a bank's callback. Give the https address at which the shop answers."
                 )
-                messages.append(
-                    Warning(f"{account.label('RETURN_URL')} {flaw}.", hint, id="obh_django.W009")
-                )
+                messages.append(Warning(f"{account.label('RETURN_URL')} {flaw}.", hint, id="obh_django.W009"))
         is_hosted = account.has_service_key() and not registry.banks_of(account)
         if is_hosted and not account.webhook_secrets():
             problem = f"{account.label('WEBHOOK_SECRET')} is not set, so webhooks are refused."

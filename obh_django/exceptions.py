@@ -25,6 +25,8 @@ class Trouble(Enum):
     UNREADY = auto()
     #: It opened no payment, and may or may not the next time.
     DECLINED = auto()
+    #: It refuses to verify for this terminal, and may keep the money all the same.
+    KEEPS_MONEY = auto()
     #: It can never be asked again.
     GONE = auto()
     #: No call was made, because it is down, refuses the shop or has asked for a pause.

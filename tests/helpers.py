@@ -168,3 +168,9 @@ def wait_until(condition, seconds=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def run_worker(clock, minutes, step=1):
+    for _ in range(0, minutes, step):
+        clock.advance(minutes=step)
+        services.retry_pending()

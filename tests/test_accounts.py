@@ -1,6 +1,7 @@
 """Several merchant accounts, and where their credentials may and may not go."""
 
 import pickle
+from unittest import mock
 
 import pytest
 from django.apps import apps
@@ -13,7 +14,7 @@ from obh_django.exceptions import CheckoutError, CheckoutInProgress, InvalidPaym
 from obh_django.providers.registry import BANKS
 from obh_django.testing import OBH
 from obh_django.testing.tabs import browse
-from tests.helpers import fresh, heard, prepare, start
+from tests.helpers import fresh, heard, prepare, run_worker, start
 from tests.test_settings import problems
 
 TENANTS = {}
@@ -171,3 +172,40 @@ def test_the_kit_keeps_a_shops_real_credentials_from_every_bank(settings, monkey
         assert obh.pay(start("1")).provider == "obh"
         assert obh.pay(start("2", account="books")).provider == "zarinpal"
         assert not [call for call in obh.calls if real.encode() in call.body]
+
+
+@pytest.mark.parametrize("error", [KeyError("vault"), ConnectionError("vault")], ids=["key", "connection"])
+def test_a_callback_is_kept_when_the_accounts_function_fails(obh, clock, settings, error):
+    obh.add_account("books", "mellat")
+    tab = obh.open_tab(attempt := start(account="books")).pay()
+    working, settings.OBH_ACCOUNTS = settings.OBH_ACCOUNTS, mock.Mock(spec=lambda name: 0, side_effect=error)
+    tab.come_back()
+    settings.OBH_ACCOUNTS = working
+    run_worker(clock, 1)
+    assert fresh(attempt).outcome == "paid"
+
+
+def test_one_accounts_failing_look_up_does_not_stop_the_worker_for_all(obh, clock, settings, caplog):
+    obh.use_bank("zarinpal")
+    obh.add_account("books", "mellat")
+    obh.inject("lost_request")  # So that the worker knows of the account.
+    obh.open_tab(start("theirs", account="books"))
+    obh.open_tab(attempt := start()).pay()
+    settings.OBH_ACCOUNTS = mock.Mock(spec=lambda name: 0, side_effect=ValueError("cannot decrypt s3cret"))
+    run_worker(clock, 1)
+    assert fresh(attempt).outcome == "paid"
+    assert "ValueError" in caplog.text
+    assert "s3cret" not in caplog.text
+
+
+@pytest.mark.parametrize("mistake", ["maybe", True])
+def test_a_live_payment_survives_a_minute_of_a_wrong_simulator_setting(obh, clock, settings, mistake):
+    obh.use_bank("mellat")
+    settings.OBH_SIMULATOR = False
+    tab = obh.open_tab(attempt := start()).pay()
+    settings.OBH_SIMULATOR = mistake
+    tab.come_back()
+    assert obh.kept() == 0
+    settings.OBH_SIMULATOR = False
+    run_worker(clock, 1)
+    assert fresh(attempt).outcome == "paid"

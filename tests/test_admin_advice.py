@@ -6,7 +6,7 @@ import pytest
 
 from obh_django import services
 from obh_django.exceptions import ReconciliationError
-from tests.helpers import fresh, heard, start
+from tests.helpers import fresh, heard, run_worker, start
 from tests.test_admin import LIST, act, advice, buttons, confirm, listed, page_of, press, submit, told
 
 FAILED = "A refund failed"
@@ -163,3 +163,26 @@ def test_money_that_shows_up_after_staff_dealt_with_it_sends_them_to_their_note(
     attempt = start()
     confirm(staff, press(staff, attempt, "close"), note="Returned by card transfer.")
     assert advice(staff, obh.pay(attempt))["Late money"].startswith("First read the notes in the history")
+
+
+def test_staff_are_not_told_that_parsian_returns_money_after_minus_107(obh, staff, clock):
+    obh.use_bank("parsian")
+    obh.banks["parsian"].confirms = False
+    attempt = obh.pay(start())
+    run_worker(clock, 31, step=31)
+    [what_to_do] = advice(staff, attempt).values()
+    assert "own panel" in what_to_do
+    assert "The bank returns any other by itself" not in what_to_do
+
+
+def test_an_unclear_claim_that_is_returned_as_advised_does_not_also_fulfil_the_order(obh, staff, clock):
+    obh.use_bank("saman")
+    obh.inject("lost_answer", on="verify", times=None)
+    attempt = obh.pay(start())
+    run_worker(clock, 31, step=31)
+    [what_to_do] = advice(staff, attempt).values()
+    assert "first close the attempt" in what_to_do
+    confirm(staff, press(staff, attempt, "close"))
+    obh.come_up()
+    run_worker(clock, 10, step=5)
+    assert not fresh(attempt).pays_order

@@ -354,3 +354,10 @@ def test_persian_pages_count_in_persian_digits_and_refuse_in_persian(obh, staff,
     )
     for text in (problem, told(act(staff, "link", chosen)), told(act(staff, "check", chosen))):
         assert not re.search("[A-Za-z0-9]", text.removeprefix("error").removeprefix("warning")), text
+
+
+def test_snapppays_own_number_finds_a_payment_that_has_had_no_callback(obh, staff):
+    obh.use_bank("snapppay")
+    attempt = start(gateway="snapppay", customer_mobile="09123456789")
+    tab = obh.open_tab(attempt).pay()
+    assert listed(staff, q=tab.way_back.fields["transactionId"]) == [attempt]

@@ -6,6 +6,7 @@ from django.test import TestCase
 
 from obh_django import services
 from obh_django.exceptions import InvalidPayment, OrderAlreadyPaid, OutcomeUnknown, ReconciliationError
+from obh_django.models import BankSession
 from obh_django.providers.registry import BANKS
 from obh_django.services.transactions import write_alias
 from obh_django.testing import BankContract
@@ -13,7 +14,7 @@ from obh_django.testing.banks import built_in
 from obh_django.testing.tabs import browse
 from tests import helpers
 from tests.gateways.canned import answering
-from tests.helpers import attempts, commits, fresh, heard, meanwhile
+from tests.helpers import attempts, commits, fresh, heard, meanwhile, run_worker
 from tests.orders.models import User
 
 MOBILE = "09123456789"
@@ -291,3 +292,16 @@ def test_what_no_bank_accepts_is_invalid(obh, details, field):
     assert (caught.value.details[0]["field"], attempts().count()) == (field, 0)
     listed = [(gateway.code, gateway.is_default) for gateway in services.list_gateways()]
     assert (listed, obh.calls) == ([("zarinpal", True), ("digipay", False)], [])
+
+
+@pytest.mark.parametrize("code", ["mellat", "digipay"])
+def test_a_session_of_this_release_whose_callback_reached_the_last_is_verified_and_refunded(obh, clock, code):
+    obh.use_bank(code)
+    tab = obh.open_tab(attempt := helpers.start(gateway=code, customer_mobile=MOBILE)).pay()
+    # What 0.2 writes during a rolling deploy. It knows neither `receipt` nor `callback_data`.
+    columns = {"reference_number": obh.banks[code].by_token(tab.token).receipt, "called_back_at": clock()}
+    BankSession.current().update(state="waiting", method=tab.way_back.fields.get("type", ""), **columns)
+    run_worker(clock, 1)
+    assert fresh(attempt).outcome == "paid"
+    services.refund_payment(attempt)
+    assert obh.kept() == 0

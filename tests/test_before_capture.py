@@ -11,7 +11,7 @@ from obh_django.exceptions import NeedsReview, OrderAlreadyPaid, RefusePayment
 from obh_django.models import BankSession, PaymentAttempt
 from obh_django.services.transactions import in_transaction, write_alias
 from obh_django.signals import before_capture, payment_completed, payment_needs_review
-from tests.helpers import ROOT, commits, fresh, heard, history, raising, receiving, start
+from tests.helpers import ROOT, commits, fresh, heard, history, raising, receiving, run_worker, start
 
 refusing = raising(RefusePayment("Sold out."))
 
@@ -92,3 +92,13 @@ def test_the_docs_receiver_refunds_a_declined_payment(obh):
     with receiving(payment_completed, refusing), receiving(payment_needs_review, names["give_back"]):
         attempt = fresh(obh.pay(start()))
     assert (attempt.refunded_amount, attempt.needs_review, obh.kept()) == (50_000, False, 0)
+
+
+def test_the_shop_is_still_asked_after_a_verify_that_the_bank_turned_away(obh, clock):
+    tab = obh.open_tab(start()).pay()
+    obh.inject("revoked_key", on="verify")
+    tab.come_back()
+    assert BankSession.current().get().state == "claimed"
+    with receiving(before_capture, raising(RefusePayment("Sold out."))):
+        run_worker(clock, 1)
+    assert obh.kept() == 0

@@ -18,7 +18,19 @@ from obh_django.books import exports, spreadsheet
 from obh_django.exceptions import NeedsReview
 from obh_django.models import BankSession, Reason, Refund
 from obh_django.signals import payment_completed
-from tests.helpers import at_obh, attempts, commits, conflict, duplicate, late, raising, receiving, start
+from tests.helpers import (
+    at_obh,
+    attempts,
+    commits,
+    conflict,
+    duplicate,
+    fresh,
+    late,
+    raising,
+    receiving,
+    run_worker,
+    start,
+)
 from tests.orders.models import User
 
 LIST = "/office/obh_django/paymentattempt/"
@@ -463,3 +475,35 @@ def test_the_books_need_the_view_permission(obh):
     client.force_login(User.objects.create(email="new@shop.example"))
     pages = ("overview/", "statement/", "statement/export/", "totals/", "export/", "export/xlsx/")
     assert {client.get(LIST + page, {"from": "soon"}).status_code for page in pages} == {403}
+
+
+def test_the_statement_notes_an_unclear_claim_that_the_shops_code_closed(obh, staff, clock):
+    obh.use_bank("zibal")
+    obh.inject("lost_answer", on="verify", times=None)
+    attempt = obh.pay(start())
+    run_worker(clock, 31, step=31)
+    assert staff.get(f"{LIST}statement/", {"from": "2020-01-01"}).context["notes"]
+    assert (services.close_attempt(attempt).needs_review, obh.kept()) == (True, 50_000)
+    assert staff.get(f"{LIST}statement/", {"from": "2020-01-01"}).context["notes"]
+
+
+def test_a_banks_statement_notes_its_own_unclear_claim_after_a_failover(obh, staff, clock):
+    obh.use_bank("mellat", "zarinpal")
+    first = obh.open_tab(attempt := start())
+    obh.go_down("mellat")
+    clock.advance(minutes=1)
+    obh.open_tab(attempt)
+    obh.come_up()
+    obh.inject("lost_answer", on="settle", times=None)
+    obh.inject("lost_answer", on="verify", times=None)
+    first.pay().come_back()
+    assert [(each.bank, each.state) for each in fresh(attempt).sessions if each.shown_at] == [
+        ("mellat", "claimed"),
+        ("zarinpal", "open"),
+    ]
+    noted = [
+        bank
+        for bank in ("mellat", "zarinpal")
+        if staff.get(f"{LIST}statement/", {"gateway": bank, "from": "2020-01-01"}).context["notes"]
+    ]
+    assert noted == ["mellat"]

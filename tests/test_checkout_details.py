@@ -14,6 +14,7 @@ from django.utils import translation
 
 from obh_django import services, shortcuts, signals
 from obh_django.exceptions import CheckoutInProgress, InvalidPayment, OutcomeUnknown
+from tests.gateways.canned import answering
 from tests.helpers import attempts, fresh, history, prepare, raising, receiving, start
 
 ID, OTHER_ID, MOBILE = "0012345679", "0499370899", "09123456789"
@@ -407,3 +408,12 @@ def test_an_amount_that_no_bank_takes_names_the_nearest_limit_to_the_customer(ob
     obh.use_bank("zarinpal", "zibal")
     with translation.override("en"):
         assert f" {limit} " in refusal(obh, "amount", amount=amount).user_message
+
+
+def test_a_national_id_that_the_bank_repeats_stays_out_of_the_log(obh, caplog):
+    obh.use_bank("sadad")
+    refusal = {"ResCode": "1200", "Description": f"NationalCode {ID} is not valid"}
+    with answering(obh.banks["sadad"], "open", refusal), pytest.raises(OutcomeUnknown):
+        start(national_id=ID)
+    assert "is not valid" in caplog.text
+    assert ID not in caplog.text

@@ -407,3 +407,19 @@ def test_the_page_shows_only_what_the_user_may_see(rows, staff, monkeypatch):
     monkeypatch.setattr("obh_django.admin.PaymentAttemptAdmin.get_queryset", lambda *args: visible.all())
     result = upload(staff, rows).context["result"]
     assert (result.matched, [each.held for each in result.differences]) == (2, [None])
+
+
+@pytest.mark.parametrize("first_cell", ["جمعه", "مجموعه آفتاب"])
+@pytest.mark.parametrize("number", ["123456789012345", "48213"])
+def test_friday_or_a_shops_name_does_not_make_a_payment_a_total(rows, compare, first_cell, number):
+    stranger = [first_cell, number, "1", "9000000", "8998800", "موفق"]
+    assert compare([*rows, stranger]) == (3, [("only_at_bank", None, 4)])
+
+
+def test_snapppays_own_number_shows_that_a_payment_is_still_being_confirmed(obh, run):
+    obh.use_bank("snapppay")
+    details = {"gateway": "snapppay", "customer_mobile": "09123456789"}
+    obh.pay(start("a", **details))
+    obh.open_tab(start("b", **details)).pay()
+    status, output = run([[f"P{session(order).order_number}", "50000"] for order in "ab"], bank="snapppay")
+    assert (status, "do not return it" in output) == (1, True)

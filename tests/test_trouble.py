@@ -12,8 +12,10 @@ from obh_django.models import BankSession
 from obh_django.providers.registry import BANKS
 from obh_django.services.calling import budgets
 from obh_django.services.worker import backlog
+from obh_django.testing.banks import base
 from obh_django.testing.tabs import browse
-from tests.helpers import attempts, fresh, heard, meanwhile, prepare, raising, receiving, start
+from obh_django.testing.web import Response
+from tests.helpers import attempts, fresh, heard, meanwhile, prepare, raising, receiving, run_worker, start
 
 pytestmark = pytest.mark.usefixtures("obh", "clock")
 
@@ -277,3 +279,74 @@ def test_each_try_is_signalled_for_metrics_whatever_its_receivers_do(obh):
     outcomes = [("open", "busy"), ("open", "ok"), ("verify", "no_answer"), ("verify", "ok")]
     assert tries == [("default", "sadad", *each, True, "MainThread") for each in outcomes]
     assert heard() == ["completed 1"]
+
+
+def test_a_spare_bank_that_was_busy_does_not_keep_health_bad_for_ever(obh, clock):
+    obh.use_bank("mellat", "sadad")
+    obh.inject("provider_error", times=None)
+    for order in range(3):
+        with pytest.raises(OutcomeUnknown):
+            start(order)
+    obh.server.faults.clear()
+    clock.advance(minutes=1)
+    assert obh.pay(start("after")).provider == "mellat"
+    assert states()["sadad"] == "down"
+    run_worker(clock, 60, step=30)
+    assert services.health().problems == ()
+
+
+def test_watching_a_session_at_a_bank_that_is_down_holds_up_no_other_banks_inquiries(obh, clock, settings):
+    obh.use_bank("zibal", "pasargad")
+    settings.OBH_ZIBAL_LAZY = False
+    obh.open_tab(moved := start("moved"))
+    obh.go_down("zibal")
+    clock.advance(seconds=30)
+    obh.open_tab(moved).pay().come_back()
+    assert (fresh(moved).provider, fresh(moved).outcome) == ("pasargad", "paid")
+    for order in range(3):
+        obh.pay(start(order))
+
+    clock.advance(seconds=30)
+    obh.open_tab(victim := start("victim", gateway="pasargad")).pay()  # The customer closes the tab.
+    run_worker(clock, 2)
+    assert (fresh(victim).outcome, obh.kept("victim")) == ("paid", 50_000)
+
+
+def test_silence_at_the_newer_bank_does_not_cost_the_payment_at_the_older(obh, clock):
+    obh.use_bank("zarinpal", "irankish")
+    first = obh.open_tab(attempt := start())
+    obh.inject("provider_error", provider="zarinpal")
+    clock.advance(seconds=30)
+    assert obh.open_tab(attempt).books.code == "irankish"
+    obh.go_down("irankish")
+    first.pay()
+    run_worker(clock, 2)
+    assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
+
+
+def test_a_refunds_retry_after_does_not_stop_checkouts(obh):
+    obh.use_bank("zibal")
+    paid = obh.pay(start("paid"))
+    obh.inject("rate_limited", on="refund")
+    services.refund_payment(paid, amount=1000)
+    assert start("next").status == "pending"
+
+
+def test_a_long_pause_of_the_only_bank_is_a_problem(obh, clock):
+    obh.use_bank("zarinpal")
+    obh.open_tab(start()).pay()
+    page = Response(503, b"<html>Maintenance</html>", {"Retry-After": "3600"})
+    obh.inject("rate_limited")
+    with mock.patch.dict(base._ERROR_PAGES, rate_limited=page):
+        run_worker(clock, 1)
+    with pytest.raises(OutcomeUnknown, match="pause"):
+        start("next")
+    assert "long pause" in " ".join(services.health().problems)
+
+
+def test_listing_gateways_with_a_wrong_password_makes_one_call_a_minute(obh, clock, settings):
+    obh.use_bank("mellat", "snapppay")
+    settings.OBH_SNAPPPAY_PASSWORD = "wrong"
+    for basket in range(10):
+        services.list_gateways(amount=5_000_000 + 1000 * basket)
+    assert len([call for call in obh.calls if call.provider == "snapppay"]) == 1

@@ -110,7 +110,8 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
         _(
             "Look up the bank order number in the bank's own panel first. If the money went back, close this attempt. "
             "If the bank kept it, leave the attempt open: it is paid as soon as the bank answers. "
-            "If that cannot wait, return the money from the bank's panel, and only then close the attempt."
+            "If that cannot wait, first close the attempt, which ends the asking. "
+            "Then return the money from the panel."
         ),
     ),
     Reason.REPLAYED: (

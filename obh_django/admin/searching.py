@@ -83,7 +83,8 @@ def _by_amount(term: str, period: Period | None) -> Q:
 
 
 def _order_numbers(numbers: set[str]) -> set[int]:
-    return {int(each) for each in numbers if re.fullmatch(r"[0-9]{1,18}", each)}
+    """A gateway may show ours with a letter in front."""
+    return {int(found[1]) for each in numbers if (found := re.fullmatch(r"[A-Za-z]?([0-9]{1,18})", each))}
 
 
 def _by_session(values: set[str], numbers: set[str], card: list[str]) -> list[int]:

@@ -100,7 +100,10 @@ class Statement:
     def unclear_claims(self) -> QuerySet[BankSession]:
         """Not counted yet, though the bank may have taken them."""
         sessions = self.of_attempts(BankSession.current())
-        return sessions.filter(Period(last=self.period.last).holds("created_at"), state__in=_BEING_VERIFIED)
+        in_doubt = sessions.filter(state__in=[*_BEING_VERIFIED, SessionState.CLOSED]).filter(
+            ~Q(state=SessionState.CLOSED) | Q(attempt__review_reasons__has_key=Reason.UNCONFIRMED.value)
+        )
+        return in_doubt.filter(Period(last=self.period.last).holds("created_at"))
 
     def unlinked(self) -> QuerySet[PaymentAttempt]:
         """Not counted yet, though hosted OBH says that it took them."""

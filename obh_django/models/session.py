@@ -213,7 +213,7 @@ class BankSession(ScheduledRow):
             or [{"name": attempt.description, "quantity": 1, "unit_amount": attempt.amount}],
             metadata=attempt.metadata,
             token=self.whole_token,
-            # Format version 2 has a callback's receipt in `reference_number`.
+            # Release 0.2, which may still run during a deploy, keeps a callback's receipt in `reference_number`.
             receipt=self.receipt or (self.reference_number if self.callback_data is None else ""),
             method=self.method,
             reference_number=self.reference_number,
@@ -228,7 +228,6 @@ class BankSession(ScheduledRow):
             "page_url": opened.url,
             "page_fields": opened.form,
             "opening_data": opened.data,
-            "callback_data": {},
             "keeps_money": opened.verify_within is None,
         }
         return Move(self, _S.OPEN, fields)
@@ -239,8 +238,8 @@ class BankSession(ScheduledRow):
     def keep_callbacks(self, unread: list[dict[str, str]] | None) -> Move:
         return Move(self, self.state, {"unread_callbacks": unread})
 
-    def lapse(self) -> Move:
-        return Move(self, _S.LAPSED)
+    def lapse(self, *, was_paid: bool) -> Move:
+        return Move(self, _S.LAPSED, lost(Loss.TOO_LATE) if was_paid and self.attempt.is_open else {})
 
     def queue(self, **heard: Any) -> Move:
         return Move(self, _S.WAITING, heard | lost(None))

@@ -181,13 +181,13 @@ class Bank(Provider):
         is_expired: Callable[[Response], bool] = lambda response: response.status_code == 401,
     ) -> Response:
         """Call `send` with a cached token from `log_in`, and once more with a new one if that has expired."""
-        before = self._channel.effective_requests
+        before = len(self._channel.effects)
         for renew in (False, True):
             token = self._access_token(renew=renew)
             response = send(token.value)
             if not is_expired(response):
                 break
-            self._channel.effective_requests = before  # The bank turned it away unread.
+            self._channel.discount(before)  # The bank turned it away unread.
         return response
 
     def sample_purchase(self, amount: int = 0) -> Purchase:
@@ -221,12 +221,12 @@ class Bank(Provider):
 
     def _access_token(self, *, renew: bool) -> Secret:
         key = (self.code, self.base_url, *map(self.account.secret, self.config.credential_names()))
-        now, before = timezone.now().timestamp(), self._channel.effective_requests
+        now, before = timezone.now().timestamp(), len(self._channel.effects)
         if renew or key not in _logins or _logins[key][1] <= now:
             try:
                 login = self.log_in()
             finally:
-                self._channel.effective_requests = before
+                self._channel.discount(before)
             if not isinstance(login.token, str) or not re.fullmatch(r"[!-~]{1,16000}", login.token):
                 raise NoAnswer("its login gave no usable token")
             _logins[key] = Secret(login.token), now + login.seconds - _RENEW_EARLY_SECONDS

@@ -5,7 +5,7 @@ import json
 import traceback
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -28,6 +28,8 @@ from obh_django.providers.values import (
     Returned,
 )
 from obh_django.text import MAX_URL_LENGTH, absolute_url, field_text, one_line, without_secrets
+
+P = TypeVar("P", bound=Provider)
 
 MAX_TOKEN_LENGTH = 3000
 MAX_RECEIPT_LENGTH = 191
@@ -56,7 +58,7 @@ class ProviderFault(OutcomeUnknown):
 
 def call(provider: Provider, method: str, arguments: tuple[object, ...], channel: Channel) -> object:
     """Return the result, or the error to raise. It has no traceback, whose frames would hold credentials."""
-    provider = copy.copy(provider)
+    provider = _copy_for(provider, arguments)
     provider._channel = channel
     try:
         result = getattr(provider, method)(*arguments)
@@ -71,8 +73,10 @@ def call(provider: Provider, method: str, arguments: tuple[object, ...], channel
         error = OutcomeUnknown(message, trouble=Trouble.SILENT)
     except ProviderError as problem:
         error = _translated(provider, problem)
+        if method == "verify" and isinstance(problem, ShopRefused) and not problem.keeps_money:
+            channel.discount(-1)
     except Exception as problem:
-        error = _fault(provider, problem, arguments)
+        error = _fault(provider, problem)
     if isinstance(error, CheckoutError):
         error.retry_after = channel.retry_after
     return error
@@ -81,6 +85,7 @@ def call(provider: Provider, method: str, arguments: tuple[object, ...], channel
 def read_callback(bank: Bank, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
     """Raises BadCallback, or ProviderFault or ImproperlyConfigured if it cannot be read yet."""
     error: Exception
+    bank = _copy_for(bank, (purchase,))
     try:
         callback = bank.read_callback(purchase, fields)
         code, words = bank.redacted(callback.code), callback.message or _meaning_of(callback)
@@ -103,8 +108,15 @@ def read_callback(bank: Bank, purchase: Purchase, fields: Mapping[str, str]) -> 
     except ImproperlyConfigured as problem:
         error = ImproperlyConfigured(str(problem))
     except Exception as problem:
-        error = _fault(bank, problem, (purchase,))
+        error = _fault(bank, problem)
     raise error
+
+
+def _copy_for(provider: P, arguments: tuple[object, ...]) -> P:
+    """One that hides this customer's national id, which a bank may repeat in an error."""
+    provider = copy.copy(provider)
+    provider._national_id = next((each.national_id for each in arguments if isinstance(each, Purchase)), "")
+    return provider
 
 
 def _meaning_of(callback: Callback) -> str:
@@ -118,19 +130,18 @@ def _translated(provider: Provider, problem: ProviderError) -> CheckoutError:
     if isinstance(problem, ShopRefused):
         remedy = provider.redacted(str(problem.message), 500)
         refusal = f"{provider.name} refuses this shop{f' ({code})' if code else ''}. {remedy}"
-        return ServiceRefused(refusal.strip(), code=code or None)
+        trouble = Trouble.KEEPS_MONEY if problem.keeps_money else Trouble.UNCLEAR
+        return ServiceRefused(refusal.strip(), code=code or None, trouble=trouble)
     trouble = Trouble.BUSY if isinstance(problem, Busy) else Trouble.UNCLEAR
     return OutcomeUnknown(_sentence(provider, code, problem.message), code=code or None, trouble=trouble)
 
 
-def _fault(provider: Provider, problem: Exception, arguments: tuple[object, ...]) -> ProviderFault:
+def _fault(provider: Provider, problem: Exception) -> ProviderFault:
     where = traceback.extract_tb(problem.__traceback__)[-1].name
     fault = ProviderFault(
         f"The provider for {provider.name} failed with {type(problem).__name__} in {where}()."
     )
-    hidden = [secret.value for secret in provider.secret_values()]
-    hidden += [each.national_id for each in arguments if isinstance(each, Purchase)]
-    lines = without_secrets("".join(traceback.format_exception(problem)), hidden).splitlines()
+    lines = without_secrets("".join(traceback.format_exception(problem)), provider._hidden()).splitlines()
     fault.trace = "\n".join(f"  {one_line(line, 300)}" for line in lines[-60:])
     return fault
 

@@ -16,10 +16,14 @@ class Unclear(ProviderError):
 
 
 class ShopRefused(ProviderError):
-    """The bank refuses the shop's credentials, address or terminal. `remedy` says what to mend."""
+    """The bank refuses the shop's credentials, address or terminal. `remedy` says what to mend.
 
-    def __init__(self, remedy: object = "", code: object = "") -> None:
+    From a verify, it says that the request just made took no money, unless the terminal `keeps_money` unverified.
+    """
+
+    def __init__(self, remedy: object = "", code: object = "", *, keeps_money: bool = False) -> None:
         super().__init__(code, remedy)
+        self.keeps_money = keeps_money
 
 
 class NoAnswer(Exception):

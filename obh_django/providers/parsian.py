@@ -31,6 +31,7 @@ _SERVICES = {
 }
 _REVERSE_WITHIN = timedelta(minutes=20)
 _USED_ORDER_NUMBER, _CANCELLED, _REVERSED_BEFORE = "-112", "-138", "-1551"
+_CONFIRMING_IS_OFF = "-107"
 _CONFIRMED_BEFORE = {"-1533", "2"}
 _NOT_PAID = {"-1528", "-1531"}
 _NOT_REVERSIBLE = {"-108", "-1528", "-1549", "-1550", "-1552"}
@@ -135,7 +136,7 @@ class Parsian(Bank):
         if code in _NOT_PAID:
             return Declined(code=code, message=_MEANINGS[code])
         if remedy := self._remedy(code):
-            raise ShopRefused(remedy, code)
+            raise ShopRefused(remedy, code, keeps_money=code == _CONFIRMING_IS_OFF)
         raise Unclear(code, _MEANINGS.get(code))
 
     def why_not_refund(self, refund: RefundRequest) -> str | None:
@@ -159,7 +160,7 @@ class Parsian(Bank):
             "-100": "Ask Parsian to activate the terminal.",
             "-101": f"Check {login}.",
             "-103": "Ask Parsian to allow sales on this terminal.",
-            "-107": "Ask Parsian to switch confirming on for this terminal. "
+            _CONFIRMING_IS_OFF: "Ask Parsian to switch confirming on for this terminal. "
             "It may have kept this money unconfirmed, so look in its panel.",
             "-126": f"Check {login}.",
             "-127": address,

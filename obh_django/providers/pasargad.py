@@ -178,7 +178,7 @@ class Pasargad(Bank):
         if state.code in _UNVERIFIED | _KEPT:
             return Inquiry.PAID
         if state.code in (_RETURNED, _FAILED):
-            return Inquiry.RETURNED
+            return Inquiry.RETURNED if state.code == _RETURNED else Inquiry.FAILED
         if state.code == _NOT_PAID:
             return Inquiry.UNPAID
         raise _undecided(state)
@@ -187,22 +187,22 @@ class Pasargad(Bank):
         reply = self._call("verify-payment", _sale(purchase))
         if reply.code == "0":
             return _paid(purchase, reply)
-        if reply.code == _RETURNED:
-            return Returned(code=reply.code)
-        if reply.code in (_FAILED, _FAILED_AT_VERIFY):
+        if reply.code in (_RETURNED, _FAILED):
+            return Returned(code=reply.code, message=reply.words)
+        if reply.code == _FAILED_AT_VERIFY:
             return Declined(code=reply.code, message=reply.words)
         self._raise_for_terminal(reply)
 
         state = self._state(purchase)
-        if state.code == _RETURNED:
-            return Returned(code=state.code)
+        if state.code in (_RETURNED, _FAILED):
+            return Returned(code=state.code, message=state.words)
         if state.code in _KEPT:
             return _paid(purchase, state)
         if reply.code in (_CONFIRMED, _VERIFIED_BEFORE):
             return _paid(purchase, reply._replace(data=state.data))
         if state.code == _NOT_PAID and reply.code == _TOO_LATE_TO_VERIFY:
             return Expired(code=reply.code)
-        if state.code in (_NOT_PAID, _FAILED):
+        if state.code == _NOT_PAID:
             return Declined(code=state.code, message=state.words)
         # Even after "too late", a terminal may yet confirm the payment by itself.
         raise _undecided(reply)

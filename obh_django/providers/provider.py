@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import requests
@@ -22,10 +22,13 @@ class Channel:
     until: float
     timeout: float
     keeps_connections: bool = True
-    #: How many were tried, and how many of those may have changed something at the provider.
-    requests: int = 0
-    effective_requests: int = 0
+    #: For each request that was tried, whether it may have changed something at the provider.
+    effects: list[bool] = field(default_factory=list)
     retry_after: float | None = None
+
+    def discount(self, since: int) -> None:
+        """The requests from that index on are known to have changed nothing."""
+        self.effects[since:] = [False] * len(self.effects[since:])
 
 
 class Provider(ABC):
@@ -39,6 +42,7 @@ class Provider(ABC):
 
     #: Set on the copy that makes a call.
     _channel: Channel
+    _national_id = ""
 
     def __init__(self, account: Account) -> None:
         self.account = account
@@ -64,13 +68,15 @@ class Provider(ABC):
         """The provider's own words, fit to store and to log. Anything but text or a whole number is dropped."""
         if type(value) not in (str, int) or value == "":
             return ""
-        return one_line(without_secrets(str(value), [each.value for each in self.secret_values()]), limit)
+        return one_line(without_secrets(str(value), self._hidden()), limit)
+
+    def _hidden(self) -> list[str]:
+        return [self._national_id, *(each.value for each in self.secret_values())]
 
     def _exchange(
         self, request: requests.Request, *, harmless: bool = False, timeout: float | None = None
     ) -> http.Response:
         channel, proxy = self._channel, self.network_path()[1]
-        channel.requests += 1
         try:
             response = http.exchange(
                 request,
@@ -80,10 +86,10 @@ class Provider(ABC):
                 keep=channel.keeps_connections,
             )
         except NoAnswer as problem:
-            channel.effective_requests += not harmless and not isinstance(problem, http.NeverSent)
+            channel.effects.append(not harmless and not isinstance(problem, http.NeverSent))
             self.account.listener(request, str(problem))
             raise
-        channel.effective_requests += not harmless
+        channel.effects.append(not harmless)
         channel.retry_after = response.retry_after
         self.account.listener(request, response)
         return response

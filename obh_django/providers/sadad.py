@@ -113,6 +113,8 @@ class Sadad(Bank):
         fields = {"Token": purchase.token, "SignData": self._sign(purchase.token)}
         code, words, answer = self._call("Advice/Verify", fields)
         if code in {"0", "100"}:
+            # A repeat may leave out the receipt, or fill it with zeros.
+            answer = any_case({name: each for name, each in answer.items() if each not in (0, "0")})
             return Paid(
                 code=code,
                 message=_MEANINGS[code],

@@ -144,7 +144,9 @@ class Inquiry(Enum):
     UNPAID = auto()
     #: Whether or not it is verified.
     PAID = auto()
-    #: It has ended for good without money, or the money has gone back.
+    #: It has ended for good, and was never paid.
+    FAILED = auto()
+    #: It was paid, and the money has gone back.
     RETURNED = auto()
 
 

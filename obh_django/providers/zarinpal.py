@@ -55,7 +55,7 @@ _INQUIRIES = {
     "IN_BANK": Inquiry.UNPAID,
     "PAID": Inquiry.PAID,
     "VERIFIED": Inquiry.PAID,
-    "FAILED": Inquiry.RETURNED,
+    "FAILED": Inquiry.FAILED,
     "REVERSED": Inquiry.RETURNED,
 }
 _MAX_ORDER_ID = 40
@@ -190,7 +190,7 @@ class Zarinpal(Bank):
             return Declined(code=code, message=words)
         if code == "-51":  # A page that is still open gets it too.
             found = self.inquire(purchase)
-            if found is Inquiry.RETURNED:
+            if found in (Inquiry.FAILED, Inquiry.RETURNED):
                 return Returned(code=code, message="The payment failed or was reversed.")
             if found is Inquiry.UNPAID:
                 return Declined(code=code, message=words)

@@ -149,6 +149,8 @@ class Zibal(Bank):
             if not answer.get("refNumber"):
                 with suppress(NoAnswer, ShopRefused, Unclear):  # It is paid, with or without its details.
                     answer = self._inquiry(purchase)
+            if result_code(answer.get("status")) in _GONE_BACK:
+                raise Unclear(code, "It was verified before, and some or all of it has been refunded since.")
             return _paid(purchase, code, answer)
         if code == "202":
             if status in _GONE_BACK or (is_lazy and _may_have_expired(purchase)):
@@ -172,8 +174,10 @@ class Zibal(Bank):
         status = result_code(self._inquiry(purchase).get("status"))
         if status in (_VERIFIED, _UNVERIFIED):
             return Inquiry.PAID
+        if status in _GONE_BACK:
+            return Inquiry.RETURNED
         # Nothing says that a card's refusal ends the payment, and a later success would be kept.
-        return Inquiry.RETURNED if status in (_CANCELLED, *_GONE_BACK) else Inquiry.UNPAID
+        return Inquiry.FAILED if status == _CANCELLED else Inquiry.UNPAID
 
     def why_not_refund(self, refund: RefundRequest) -> str | None:
         if not self.is_live and not self.config["URL"]:

@@ -40,7 +40,7 @@ def ask(provider, method, *arguments, seconds=10):
         return result
     assert not isinstance(result, boundary.ProviderFault), result.trace
     kind = "refused" if isinstance(result, ServiceRefused) else result.trouble.name.lower()
-    return Failure(kind, str(result), result.retry_after, channel.effective_requests > 0)
+    return Failure(kind, str(result), result.retry_after, any(channel.effects))
 
 
 def with_settings(provider_class, settings):

@@ -11,7 +11,7 @@ from obh_django.providers import Declined, Expired, Inquiry, Paid, Refunded, Ret
 from obh_django.testing.server import StandIn
 from tests.gateways.canned import answering, come_back_with
 from tests.gateways.direct import AMOUNT, Shop, new_purchase, refund_of
-from tests.helpers import attempts, fresh, start
+from tests.helpers import attempts, fresh, run_worker, start
 
 IBANS = ("IR062960000000100324200001", "IR820540102680020817909002")
 
@@ -89,7 +89,7 @@ def test_an_inquiry_decides_only_what_a_call_leaves_open(shop, method, code, sta
 
 def test_each_status_of_an_inquiry_has_its_meaning(shop):
     meanings = dict.fromkeys((0, 2, 13029, 13034), Inquiry.PAID) | {13016: Inquiry.UNPAID}
-    for status, meaning in (meanings | dict.fromkeys((13025, 13033), Inquiry.RETURNED)).items():
+    for status, meaning in (meanings | {13025: Inquiry.FAILED, 13033: Inquiry.RETURNED}).items():
         with answering(shop.books, "inquire", {"resultCode": 0, "data": {"status": status}}):
             assert shop.ask("inquire", new_purchase()) is meaning, status
 
@@ -176,3 +176,12 @@ def test_a_reversal_whose_answer_is_lost_is_looked_up_and_not_sent_again(obh, ba
     attempt = services.refund_payment(attempt)
     assert (attempt.refunds.get().status, obh.kept()) == ("succeeded", 0)
     assert [call.kind for call in obh.calls][-2:] == ["refund", "inquire"]
+
+
+def test_a_firm_failure_frees_the_order_after_an_unknown(obh, clock, bank):
+    tab = obh.open_tab(attempt := start()).cancel()
+    with answering(bank, "inquire", {"resultCode": 0, "data": {"status": 2}}):
+        come_back_with(tab, status="unknown")
+    bank.by_token(tab.token).wrong_owner = True  # From now on, verify and inquiry both answer 13025.
+    run_worker(clock, 31, step=31)
+    assert (fresh(attempt).claimed_at, fresh(attempt).review_reasons) == (None, {})

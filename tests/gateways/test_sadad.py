@@ -9,6 +9,7 @@ from django.core.checks import run_checks
 
 from obh_django.providers import Declined
 from obh_django.testing.server import StandIn
+from tests.gateways.canned import answering
 from tests.gateways.direct import Shop, new_purchase
 from tests.helpers import fresh, start
 
@@ -68,3 +69,11 @@ def test_a_check_names_the_extra_that_sadad_needs(obh, monkeypatch):
     obh.use_bank("sadad")
     monkeypatch.setitem(sys.modules, "cryptography", None)
     assert any("obh-django[crypto]" in problem.msg for problem in run_checks())
+
+
+def test_a_repeat_with_zeros_for_its_missing_receipt_pays_the_order(obh, clock):
+    obh.use_bank("sadad")
+    tab = obh.open_tab(attempt := start()).pay()
+    with answering(obh.banks["sadad"], "verify", {"ResCode": "100", "Amount": "0", "OrderId": "0"}):
+        tab.come_back()
+    assert (fresh(attempt).outcome, fresh(attempt).received_amount) == ("paid", 50_000)

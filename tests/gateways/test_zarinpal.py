@@ -89,7 +89,7 @@ def test_an_inquiry_follows_the_payment_and_takes_nothing(shop):
     shop.come_back(purchase)
     assert shop.ask("inquire", purchase) is Inquiry.PAID
     shop.wait(timedelta(minutes=16))
-    assert shop.ask("inquire", purchase) is Inquiry.RETURNED
+    assert shop.ask("inquire", purchase) is Inquiry.FAILED
     assert shop.books.kept() == 0
 
 

@@ -185,3 +185,13 @@ def test_a_refund_with_an_answer_that_no_client_explains_goes_to_staff(obh, bank
     with answering(bank, "refund", answer):
         attempt = services.refund_payment(attempt)
     assert (attempt.refunds.get().status, list(attempt.review_reasons)) == ("pending", ["refund_unclear"])
+
+
+def test_money_that_the_inquiry_calls_refunded_pays_no_order(obh, clock, settings):
+    settings.OBH_ZIBAL_LAZY = False
+    obh.inject("lost_answer", on="verify", times=None)
+    attempt, bank = obh.pay(start()), obh.banks["zibal"]
+    bank.refund(bank.by_token(attempt.sessions[0].token), 50_000)
+    obh.come_up()
+    obh.retry_pending()
+    assert (fresh(attempt).pays_order, obh.kept()) == (None, 0)

@@ -21,12 +21,13 @@ _NUMBER = re.compile(
 _NEGATIVE = re.compile(r"[-−](.+)|(.+)[-−]|\((.+)\)")
 _ROUNDED = re.compile(r"[0-9]([.,٫/][0-9]+)?[eE]\+[0-9]+|[0-9]{15}0+")
 _IDENTIFIER = re.compile(r"(?=.*[0-9])[!-~]{1,191}")
-_TOTAL = re.compile(r"(جمع|مجموع|سرجمع|(sub|grand)?total|sum)\D{0,16}")
+#: Not «جمعه» (Friday), nor «مجموعه», with which the names of businesses start.
+_TOTAL = re.compile(r"((جمع|مجموع|سرجمع)(?!ه)|(sub|grand)?total|sum)\D{0,16}")
 
 #: Any other status counts as money kept, so that a doubt is reported. Zarinpal's PAID, which is unverified, is one.
 _FAILURES = """
     ناموفق، تراکنش ناموفق، پرداخت ناموفق، خرید ناموفق، پرداخت نشده، انجام نشده، خطا، رد شده، منقضی، منقضی شده،
-    لغو، لغو شده، لغو شده توسط کاربر، انصراف، انصراف کاربر، انصراف از پرداخت،
+    لغو، لغو شده، لغو شده توسط کاربر، انصراف، انصراف کاربر، انصراف از پرداخت، تایید نشده، تأیید نشده،
     برگشت، برگشتی، برگشت خورده، برگشت داده شده، برگشت وجه، بازگشت وجه، استرداد، استرداد شده، استرداد وجه، مسترد شده،
     failed، failure، fail، unsuccessful، unpaid، not paid، error، declined، rejected، expired، trash،
     cancelled، canceled، reversed، returned، refund، refunded

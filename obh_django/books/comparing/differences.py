@@ -49,8 +49,9 @@ class Cause(Enum):
         _("Only at the bank: our books have no money for it"),
         _(
             "A panel may show such a payment as successful although the money has gone back. See in the bank's "
-            "panel whether it was settled to you. If it was not, do nothing. If it was, read the attempt's "
-            "history, and return the money through the panel unless someone already has."
+            "panel whether it was settled to you. If it was not, do nothing. If it was, search the attempts for "
+            "its receipt, which may have paid another order. If it paid none, read the attempt's history, and "
+            "return the money through the panel unless someone already has."
         ),
     )
     KEPT_UNVERIFIED = (
@@ -82,8 +83,8 @@ class Cause(Enum):
         Kind.ONLY_HERE,
         _("Only here: the bank lists it as not kept"),
         _(
-            "See in the bank's panel whether the money was settled to you. If it went back to the customer, hold "
-            "the order, and mark the payment refunded so that the books agree. Do not send a refund as well."
+            "See in the bank's panel whether the money was settled to you. If more went back to the customer than "
+            "the attempt's refunds show, hold the order, and mark that much refunded. Do not send a refund as well."
         ),
     )
     MISSING = (

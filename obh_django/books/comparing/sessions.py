@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,6 +23,8 @@ BATCH_SIZE = 2000
 SHORTEST = 7
 #: The length of a card network's reference number, whose leading zeros a spreadsheet drops.
 _PADDED = 12
+#: A gateway that wants a letter in its numbers shows ours with one in front, as in P123456789012345.
+_LETTERED = re.compile(r"[A-Z][1-9][0-9]{14}")
 _WITH_MONEY = (SessionState.TAKEN, SessionState.STRAY)
 
 
@@ -107,17 +110,15 @@ class Sessions:
         """Where several sessions have one identifier, the one with the money is found."""
         names, found = set(identifiers), dict[str, Held]()
         for column in key.columns:
-            wanted = {
-                name for name in names if not ((held := found.get(_without_zeros(name))) and held.has_money)
-            }
+            wanted = {name for name in names if not ((held := found.get(_plain(name))) and held.has_money)}
             for batch in _batches(_spellings(column, wanted)):
                 # The bank is tested here, since SQLite's planner is safest with one condition.
                 rows = self._visible(BankSession.current()).filter((f"{column}__in", batch))
                 for bank, value, *values in rows.values_list("bank", column, *_COLUMNS):
-                    name, held = _without_zeros(str(value)), Held(*values)
+                    name, held = _plain(str(value)), Held(*values)
                     if bank == self.bank and (held.has_money or name not in found):
                         found[name] = held
-        return {name: held for name in names if (held := found.get(_without_zeros(name)))}
+        return {name: held for name in names if (held := found.get(_plain(name)))}
 
     def refund_numbers(self, identifiers: Iterable[str]) -> set[str]:
         """Those that name a refund of ours, which a panel may list as a row of its own."""
@@ -126,8 +127,8 @@ class Sessions:
         for column in ("order_number", "reference"):
             for batch in _batches(_spellings(column, names)):
                 values = refunds.filter((f"{column}__in", batch)).values_list(column, flat=True)
-                found |= {_without_zeros(str(value)) for value in values}
-        return {name for name in names if _without_zeros(name) in found}
+                found |= {_plain(str(value)) for value in values}
+        return {name for name in names if _plain(name) in found}
 
     def with_money(self, period: Period, but_for: Iterable[int]) -> Iterator[Held]:
         own = self._visible(BankSession.current()).filter(bank=self.bank)
@@ -145,13 +146,14 @@ def _spellings(column: str, identifiers: set[str]) -> list[Any]:
     long_enough = {each for each in identifiers if len(each) >= SHORTEST}
     numbers = {each.lstrip("0") for each in long_enough if each.isdigit()}
     if column == "order_number":
+        numbers |= {each[1:] for each in long_enough if _LETTERED.fullmatch(each)}
         return [int(each) for each in numbers if SHORTEST <= len(each) <= 18]
     unpadded = {each for each in numbers if len(each) >= SHORTEST}
     return list(long_enough | unpadded | {each.zfill(_PADDED) for each in numbers})
 
 
-def _without_zeros(value: str) -> str:
-    return value.lstrip("0") if value.isdigit() else value
+def _plain(value: str) -> str:
+    return value.lstrip("0") if value.isdigit() else value[1:] if _LETTERED.fullmatch(value) else value
 
 
 def _batches(values: list[Any]) -> Iterator[list[Any]]:

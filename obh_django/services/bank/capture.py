@@ -14,7 +14,7 @@ from typing import Any
 from django.db import IntegrityError
 from django.utils import timezone
 
-from obh_django.exceptions import OutcomeUnknown
+from obh_django.exceptions import OutcomeUnknown, Trouble
 from obh_django.logs import log
 from obh_django.models import (
     Action,
@@ -43,18 +43,17 @@ def receive(session: BankSession, origin: Origin, **heard: Any) -> None:
         attempt.change(origin, moves=[session.queue(**heard)])
     elif attempt.is_open and _can_pay_its_order(attempt):
         # Whoever makes the claim goes on to verify it, which is this attempt's turn at calling.
-        now = timezone.now()
-        attempt.change(
-            origin, moves=[session.claim(**heard)], claimed_at=now, polled_at=now, provider=session.bank
-        )
+        now, bank = timezone.now(), session.bank
+        moves = [session.claim(**heard)]
+        attempt.change(origin, moves=moves, claimed_at=now, polled_at=now, provider=bank, gateway=bank)
     else:
         attempt.change(origin, moves=[session.set_aside(**heard)])
 
 
 def _can_pay_its_order(attempt: PaymentAttempt) -> bool:
-    return attempt.environment == attempt.merchant.environment() and not orders.blocker(
-        orders.siblings(attempt)
-    )
+    """A live payment is claimed even while the simulator is on by mistake. Its verify waits for the setting."""
+    is_good_money = attempt.environment == "live" or attempt.merchant.simulator()
+    return is_good_money and not orders.blocker(orders.siblings(attempt))
 
 
 def claim(attempt: PaymentAttempt, origin: Origin) -> None:
@@ -136,7 +135,9 @@ def _verify_once(calls: Round, session: BankSession) -> Work[Verdict | None]:
         return None
     try:
         verdict: Verdict = yield from calls.once(session.purchase())
-    except NO_ANSWER:
+    except NO_ANSWER as error:
+        if getattr(error, "trouble", None) is Trouble.KEEPS_MONEY:
+            session.write(keeps_money=True)
         if not calls.was_sent:
             session.uncount_verify()
         raise

@@ -1,10 +1,10 @@
 """Asks, where the bank allows it, about sessions that may be paid although no callback says so."""
 
-from contextlib import suppress
 from functools import partial
 
 from django.utils import timezone
 
+from obh_django.exceptions import OutcomeUnknown
 from obh_django.models import BankSession, Origin, PaymentAttempt, schedule
 from obh_django.models.session import PAYABLE, UNPAID
 from obh_django.providers import Inquiry, registry
@@ -29,22 +29,33 @@ def askable(attempt: PaymentAttempt) -> list[BankSession]:
 
 
 def ask_about(attempt: PaymentAttempt, origin: Origin, budget: Budget) -> Work[None]:
+    """One bank's silence does not keep another from being asked."""
+    unanswered: Exception | None = None
     for session in askable(attempt):
         if attempt.claimed_at:
             return
-        # After a failover, the first bank's silence must not delay the second's payment.
-        with suppress(*NO_ANSWER if session.bank != attempt.provider and attempt.is_open else ()):
+        try:
             bank = calling.bank_of(attempt, session.bank)
             answer = yield from calling.ask(
                 bank, "inquire", session.purchase(), budget=budget, attempt=attempt
             )
+        except NO_ANSWER as error:
+            if session.bank == attempt.provider:
+                unanswered = error
+            elif not attempt.is_open:
+                # Its watch goes on. A plain error, so that the worker does not leave the attempt's own bank for it.
+                unanswered = unanswered or OutcomeUnknown(str(error), attempt=attempt)
+        else:
             if answer is not Inquiry.UNPAID:
                 attempt.retry_if_raced(partial(_record, session, answer, origin))
+    if unanswered and not attempt.claimed_at:
+        raise unanswered
 
 
 def _record(session: BankSession, answer: Inquiry, origin: Origin) -> None:
     session = session.latest()
-    if answer is Inquiry.PAID and session.state in (*PAYABLE, *UNPAID):
-        capture.receive(session, origin, called_back_at=timezone.now())
-    elif answer is Inquiry.RETURNED and session.state in PAYABLE:
-        session.attempt.change(origin, moves=[session.lapse()])
+    if answer is not Inquiry.PAID and session.state in PAYABLE:
+        session.attempt.change(origin, moves=[session.lapse(was_paid=answer is Inquiry.RETURNED)])
+    elif answer is Inquiry.PAID and session.state in (*PAYABLE, *UNPAID):
+        heard = {"called_back_at": timezone.now(), "callback_data": session.callback_data or {}}
+        capture.receive(session, origin, **heard)

@@ -34,8 +34,10 @@ EARLY_PROBE_INTERVAL = timedelta(seconds=25)
 REFUSAL_INTERVAL = timedelta(minutes=1)
 #: With no new customers there may be no verify to show that a bank is back, so they return after this.
 VERIFY_REST = timedelta(minutes=5)
+#: A spare bank may get no opening to show that it is back, so its errors are forgotten after this long without one.
+BUSY_MEMORY = timedelta(hours=1)
 #: Calls that count with opening. Refunds, reports and the like count for nothing.
-_OPENING = {"open", "inquire", "ping", "create", "read", "gateways"}
+_OPENING = {"open", "inquire", "ping", "offer", "create", "read", "gateways"}
 
 
 @dataclass
@@ -71,7 +73,8 @@ class Condition:
 
     @property
     def is_busy(self) -> bool:
-        return len(self.own.busy_orders or ()) >= IN_A_ROW
+        is_recent = self.own.probed_at is not None and timezone.now() < self.own.probed_at + BUSY_MEMORY
+        return is_recent and len(self.own.busy_orders or ()) >= IN_A_ROW
 
     @property
     def verify_error(self) -> str | None:
@@ -153,7 +156,7 @@ class Condition:
     # After a call.
 
     def record(self, method: str, result: object, attempt: PaymentAttempt | None) -> None:
-        if isinstance(result, ImproperlyConfigured):
+        if isinstance(result, ImproperlyConfigured) or method in ("refund", "look_up_refund"):
             return
         if retry_after := getattr(result, "retry_after", None):
             pause = min(timedelta(seconds=retry_after), schedule.LONGEST_DELAY)

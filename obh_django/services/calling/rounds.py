@@ -110,8 +110,8 @@ class Round:
         result = yield call
 
         # A provider that made no request of ours may have a client of its own.
-        is_unobserved = not channel.requests and not isinstance(result, ImproperlyConfigured)
-        self.was_sent = bool(channel.effective_requests) or is_unobserved
+        is_unobserved = not channel.effects and not isinstance(result, ImproperlyConfigured)
+        self.was_sent = any(channel.effects) or is_unobserved
         # A page that gave up early has learnt nothing: the provider may be serving those who wait longer.
         gave_up = isinstance(result, Exception) and budget.kind == "page" and budget.is_spent
         if self.known and not (gave_up and budget.seconds < min(timeout, provider.account.deadline())):

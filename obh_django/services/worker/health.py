@@ -123,6 +123,11 @@ def _provider_problems(known: Condition) -> Iterator[str]:
             "%(provider)s cannot verify payments for the account %(account)s, so no customer is sent there."
         )
         yield f"{problem % names} {known.verify_error}"
+    if known.pause > backlog.OVERDUE_AFTER.total_seconds():
+        yield (
+            _("%(provider)s has asked for a long pause, so the account %(account)s opens no payments there.")
+            % names
+        )
     if known.own.refusal:
         problem = _("%(provider)s refuses the account %(account)s. Give this to a developer:")
         yield f"{problem % names} {known.own.refusal}"

@@ -219,7 +219,9 @@ class _Pass:
         if call.method != "verify" and (self.stop.is_set() or (job.queue.is_halted and not job.has_called)):
             return _NOT_MADE
         job.has_called = True
-        job.queue.note(result := call())
+        result = call()
+        if call.provider.code == job.queue.provider:
+            job.queue.note(result)
         return result
 
     def _resume(self, future: Future[object]) -> None:

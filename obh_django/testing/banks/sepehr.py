@@ -22,7 +22,7 @@ from obh_django.testing.banks.base import MINUTE, host_of, number, random_digits
 class Sepehr(StandInBank):
     code = "sepehr"
     display_names = ("Sepehr", "سپهر (بانک صادرات)")
-    refusals = {"revoked_key": -2, "inactive": -5, "provider_error": -3, "order_conflict": -3}
+    refusals = {"revoked_key": -5, "inactive": -5, "provider_error": -3, "order_conflict": -3}
     verify_within = 30 * MINUTE
     names_bad_credentials = False
     refunds = "whole"
