@@ -132,6 +132,7 @@ def test_a_further_accounts_settings_are_checked_too(obh, settings):
     assert list(problems()) == ["E008"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bank", BANKS)
 @pytest.mark.parametrize("fault", ["lost_answer", "revoked_key", "html_502"])
 def test_credentials_reach_no_row_log_pickle_or_debug_page(obh, settings, caplog, bank, fault):
@@ -144,13 +145,10 @@ def test_credentials_reach_no_row_log_pickle_or_debug_page(obh, settings, caplog
     with pytest.raises(CheckoutError) as caught:
         start(**details)
     report = ExceptionReporter(RequestFactory().get("/"), caught.type, caught.value, caught.tb)
-    rows = [list(model.current().values()) for model in apps.get_app_config("obh_django").get_models()]
-    for row in rows[
-        [model.__name__ for model in apps.get_app_config("obh_django").get_models()].index("BankSession")
-    ]:
-        if (
-            bank == "sepehr"
-        ):  # It has no secret, and the customer's browser must bring it the terminal's number.
+    models = apps.get_app_config("obh_django").get_models()
+    rows = {model.__name__: list(model.current().values()) for model in models}
+    if bank == "sepehr":  # It has no secret, and the customer's browser must bring it the terminal's number.
+        for row in rows["BankSession"]:
             del row["page_url"], row["page_fields"]
     assert paid.merchant.own
     page = report.get_traceback_html()

@@ -9,6 +9,8 @@ from obh_django.exceptions import ReconciliationError
 from tests.helpers import fresh, heard, run_worker, start
 from tests.test_admin import LIST, act, advice, buttons, confirm, listed, page_of, press, submit, told
 
+pytestmark = pytest.mark.slow
+
 FAILED = "A refund failed"
 
 

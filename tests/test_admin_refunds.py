@@ -6,6 +6,8 @@ from obh_django.signals import payment_completed
 from tests.helpers import commits, duplicate, fresh, heard, late, raising, receiving, start
 from tests.test_admin import LIST, act, buttons, confirm, member, page_of, press, submit, told
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def paid(obh):

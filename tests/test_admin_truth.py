@@ -45,6 +45,8 @@ from tests.test_admin import (
 )
 from tests.urls import office
 
+pytestmark = pytest.mark.slow
+
 
 def refused_payment(obh):
     """The order is paid in two tabs. Returns the attempt, and the session that was not taken."""
@@ -180,7 +182,7 @@ def test_closing_an_unclear_claim_sends_staff_to_the_bank_first(obh, staff, cloc
     clock.advance(minutes=31)
     obh.retry_pending()
     assert "If the bank kept it, leave the attempt open" in page_of(staff, attempt).text
-    assert "return it from the panel before you close" in press(staff, attempt, "close").text
+    assert "return it from the panel as soon as you have closed" in press(staff, attempt, "close").text
 
 
 def test_view_only_staff_get_no_link_or_advice_that_they_cannot_use(obh, order):

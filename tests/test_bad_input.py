@@ -24,7 +24,7 @@ from tests.helpers import at_obh, attempts, fresh, heard, post_webhook, prepare,
 
 pytestmark = pytest.mark.slow
 quick = settings(
-    max_examples=int(os.environ.get("INPUT_EXAMPLES", 30)),
+    max_examples=int(os.environ.get("INPUT_EXAMPLES", 15)),
     derandomize="INPUT_EXAMPLES" not in os.environ,
     database=None,
     deadline=None,

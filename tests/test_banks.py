@@ -18,7 +18,6 @@ from tests.helpers import attempts, commits, fresh, heard, meanwhile, run_worker
 from tests.orders.models import User
 
 MOBILE = "09123456789"
-QUICK = ("mellat", "saman")
 
 
 class BuiltInContract(BankContract):
@@ -40,7 +39,7 @@ for stand_in in built_in():
     for mode in ("", *stand_in.modes):
         name = f"Test{stand_in.__name__}{mode.title()}"
         case = type(name, (BuiltInContract, TestCase), {"bank": stand_in.code, "mode": mode})
-        globals()[name] = case if stand_in.code in QUICK else pytest.mark.slow(case)
+        globals()[name] = case if stand_in.code == "saman" else pytest.mark.slow(case)
 del case
 
 

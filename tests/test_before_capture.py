@@ -8,7 +8,7 @@ from django.db.models import F
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OrderAlreadyPaid, RefusePayment
-from obh_django.models import BankSession, PaymentAttempt
+from obh_django.models import BankSession
 from obh_django.services.transactions import in_transaction, write_alias
 from obh_django.signals import before_capture, payment_completed, payment_needs_review
 from tests.helpers import ROOT, commits, fresh, heard, history, raising, receiving, run_worker, start
@@ -87,7 +87,7 @@ def test_where_the_money_cannot_be_left_the_same_receiver_puts_it_before_staff(o
 @commits
 def test_the_docs_receiver_refunds_a_declined_payment(obh):
     [code] = re.findall(r"^def give_back.*?(?=```)", (ROOT / "docs/refunds.md").read_text(), re.S | re.M)
-    names = {"PaymentAttempt": PaymentAttempt, "services": services, "transaction": transaction}
+    names = {"services": services, "transaction": transaction}
     exec(code, names)
     with receiving(payment_completed, refusing), receiving(payment_needs_review, names["give_back"]):
         attempt = fresh(obh.pay(start()))

@@ -33,7 +33,7 @@ PERSIAN = str.maketrans("0123456789,", "۰۱۲۳۴۵۶۷۸۹٬")
 
 
 def session(order):
-    return BankSession.current().filter(attempt__order_id=order).latest("pk")
+    return BankSession.current().select_related("attempt").filter(attempt__order_id=order).latest("pk")
 
 
 def row_of(order, status="موفق"):

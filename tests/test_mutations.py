@@ -162,7 +162,10 @@ MUTATIONS = {
     ),
     # The claim.
     "a claim is a compare-and-set": (
-        [wrapped("models:PaymentAttempt._consequences", under_the_same_version)],
+        [
+            wrapped("models:PaymentAttempt._consequences", under_the_same_version),
+            without_constraint("obh_claim_is_open"),
+        ],
         *("mellat", [step("use_two_tabs", **TWO_PAID_TABS, stop=Stop("write"))], "claim|twice"),
     ),
     "an attempt has one claim": (

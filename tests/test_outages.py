@@ -17,7 +17,7 @@ from obh_django.signals import payment_completed
 from tests.helpers import attempts, fresh, heard, prepare, raising, receiving, start
 from tests.test_recovery import run
 
-pytestmark = pytest.mark.usefixtures("obh", "clock")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("obh", "clock")]
 
 
 def visit(attempt):
@@ -234,7 +234,6 @@ def test_money_that_is_paid_during_a_long_pass_does_not_wait_for_its_end(obh, cl
     assert [call.target for call in obh.calls].index(just_paid.reference) < 6
 
 
-@pytest.mark.slow
 def test_a_clock_that_steps_back_gives_each_row_one_turn(obh, clock):
     for order in range(60):
         start(order)

@@ -290,7 +290,7 @@ def test_a_spare_bank_that_was_busy_does_not_keep_health_bad_for_ever(obh, clock
     obh.server.faults.clear()
     clock.advance(minutes=1)
     assert obh.pay(start("after")).provider == "mellat"
-    assert states()["sadad"] == "down"
+    assert states()["default", "sadad"] == "down"
     run_worker(clock, 60, step=30)
     assert services.health().problems == ()
 

@@ -196,7 +196,7 @@ def _of_unpaid(attempt: PaymentAttempt) -> Situation:
 def of_session(session: BankSession) -> Situation:
     """For the tab that came back from this session, which may not be the one that pays."""
     state, attempt = session.state, session.attempt
-    if state in (SessionState.TAKEN, SessionState.CLAIMED):
+    if state == SessionState.TAKEN or (state == SessionState.CLAIMED and attempt.is_open):
         return of_attempt(attempt)
     if state == SessionState.STRAY and Reason.STRAY in attempt.review_reasons:
         return Situation.REVIEW

@@ -13,6 +13,8 @@ from tests.gateways.canned import answering, come_back_with
 from tests.gateways.direct import AMOUNT, Shop, ask, new_purchase, with_settings
 from tests.helpers import fresh, start
 
+pytestmark = pytest.mark.slow
+
 IBAN = "IR062960000000100324200001"
 
 

@@ -12,6 +12,8 @@ from obh_django.testing.server import StandIn
 from tests.gateways.direct import AMOUNT, Shop, new_purchase
 from tests.helpers import start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop():

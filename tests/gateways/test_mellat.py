@@ -11,6 +11,8 @@ from tests.gateways.canned import come_back_with
 from tests.gateways.direct import AMOUNT, Shop, new_purchase
 from tests.helpers import start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop():

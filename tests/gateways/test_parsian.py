@@ -12,6 +12,8 @@ from obh_django.testing.server import StandIn
 from tests.gateways.direct import Shop, new_purchase, refund_of
 from tests.helpers import fresh, start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server():

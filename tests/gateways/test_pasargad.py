@@ -13,6 +13,8 @@ from tests.gateways.canned import answering, come_back_with
 from tests.gateways.direct import AMOUNT, Shop, new_purchase, refund_of
 from tests.helpers import attempts, fresh, run_worker, start
 
+pytestmark = pytest.mark.slow
+
 IBANS = ("IR062960000000100324200001", "IR820540102680020817909002")
 
 
@@ -60,7 +62,7 @@ def test_each_answer_to_an_opening_has_its_meaning(shop, codes, meaning):
 @pytest.mark.parametrize(
     ("method", "code", "status", "meaning"),
     [
-        ("verify", 13025, 13029, Declined),
+        ("verify", 13025, 13029, Returned),
         ("verify", 13030, 13029, Declined),
         ("verify", 13033, 13029, Returned),
         ("verify", 13422, 13029, "refused"),

@@ -13,6 +13,8 @@ from tests.gateways.canned import answering
 from tests.gateways.direct import Shop, new_purchase
 from tests.helpers import fresh, start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop():

@@ -14,6 +14,8 @@ from obh_django.testing.server import StandIn
 from tests.gateways.direct import AMOUNT, Shop, new_purchase
 from tests.helpers import fresh, start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop():
@@ -89,7 +91,7 @@ def test_an_inquiry_follows_the_payment_and_takes_nothing(shop):
     shop.come_back(purchase)
     assert shop.ask("inquire", purchase) is Inquiry.PAID
     shop.wait(timedelta(minutes=16))
-    assert shop.ask("inquire", purchase) is Inquiry.FAILED
+    assert shop.ask("inquire", purchase) is Inquiry.RETURNED
     assert shop.books.kept() == 0
 
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from obh_django import services
 from obh_django.exceptions import ReconciliationError
-from obh_django.models import PaymentAttempt
+from obh_django.models import PaymentAttempt, Refund
 from obh_django.testing.contract.base import UNREADABLE, ContractCase
 from obh_django.testing.tabs import Tab
 
@@ -61,7 +61,7 @@ class RefundTests(ContractCase):
         for fault, (attempt, tab) in payments.items():
             with self.subTest(fault):
                 attempt = self.fresh(attempt)
-                if attempt.refunds.get().status == "pending":
+                if Refund.current().get(attempt=attempt).status == "pending":
                     self.assert_with_staff(attempt)
                 else:
                     self.assertEqual(attempt.refunded_amount, self.amount - self.kept(tab))
