@@ -231,9 +231,9 @@ class OBH:
 
         attempt.current().filter(pk=attempt.pk).exclude(polled_at=None).update(polled_at=None)
         if ProviderState.current().exists():
-            long_ago = timezone.now() - timedelta(hours=1)
-            ProviderState.current().update(probed_at=long_ago, paused_until=None)
-            ProviderState.current().exclude(refused_at=None).update(refused_at=long_ago)
+            now = timezone.now()
+            ProviderState.current().update(probed_at=now - timedelta(minutes=1), paused_until=None)
+            ProviderState.current().exclude(refused_at=None).update(refused_at=now - timedelta(hours=1))
 
     def _find(self, target: Target) -> PaymentAttempt:
         from obh_django.models import PaymentAttempt
