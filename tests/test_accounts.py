@@ -196,12 +196,11 @@ def test_one_accounts_failing_look_up_does_not_stop_the_worker_for_all(obh, cloc
     assert "s3cret" not in caplog.text
 
 
-@pytest.mark.parametrize("mistake", ["maybe", True])
-def test_a_live_payment_survives_a_minute_of_a_wrong_simulator_setting(obh, clock, settings, mistake):
+def test_a_live_payment_survives_a_minute_of_a_mistyped_simulator_setting(obh, clock, settings):
     obh.use_bank("mellat")
     settings.OBH_SIMULATOR = False
     tab = obh.open_tab(attempt := start()).pay()
-    settings.OBH_SIMULATOR = mistake
+    settings.OBH_SIMULATOR = "flase"
     tab.come_back()
     assert obh.kept() == 0
     settings.OBH_SIMULATOR = False

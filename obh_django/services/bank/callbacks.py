@@ -23,12 +23,11 @@ def record(session: BankSession, fields: Mapping[str, str], origin: Origin) -> b
     """Return whether it brought something new. Raise BadCallback for one that is refused."""
     known = len(session.callbacks)
     try:
-        callback = _read(session, fields)
+        _read_and_record(session, fields, origin)
     except (ImproperlyConfigured, ProviderFault) as error:
         _log_unread(session, error)
         session.attempt.retry_if_raced(partial(_keep, session, fields, origin))
         return False
-    session.attempt.retry_if_raced(partial(_record, session, callback, origin, is_empty=not fields))
     return len(session.latest().callbacks) > known
 
 
@@ -38,6 +37,11 @@ def note_unreadable(session: BankSession, problem: BadCallback) -> None:
         row = BankSession.current().filter(pk=session.pk, state=SessionState.OPEN)
         detail = f"{session.detail} {problem}" if session.attempt.is_trial else str(problem)
         row.update(detail=detail, **lost(Loss.UNREADABLE))
+
+
+def _read_and_record(session: BankSession, fields: Mapping[str, str], origin: Origin) -> None:
+    callback = _read(session, fields)
+    session.attempt.retry_if_raced(partial(_record, session, callback, origin, is_empty=not fields))
 
 
 def _read(session: BankSession, fields: Mapping[str, str]) -> Callback:
@@ -104,8 +108,7 @@ def read_kept(attempt: PaymentAttempt, origin: Origin) -> None:
 
 def _record_kept(session: BankSession, fields: Mapping[str, str], origin: Origin) -> None:
     try:
-        callback = _read(session, fields)
-        session.attempt.retry_if_raced(partial(_record, session, callback, origin, is_empty=not fields))
+        _read_and_record(session, fields, origin)
     except BadCallback as problem:
         note_unreadable(session, problem)
     except ProviderFault as fault:

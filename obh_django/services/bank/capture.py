@@ -51,9 +51,8 @@ def receive(session: BankSession, origin: Origin, **heard: Any) -> None:
 
 
 def _can_pay_its_order(attempt: PaymentAttempt) -> bool:
-    """A live payment is claimed even while the simulator is on by mistake. Its verify waits for the setting."""
-    is_good_money = attempt.environment == "live" or attempt.merchant.simulator()
-    return is_good_money and not orders.blocker(orders.siblings(attempt))
+    is_of_today = attempt.environment == attempt.merchant.environment()
+    return is_of_today and not orders.blocker(orders.siblings(attempt))
 
 
 def claim(attempt: PaymentAttempt, origin: Origin) -> None:
