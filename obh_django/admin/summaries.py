@@ -16,7 +16,7 @@ from obh_django.models import (
     Status,
     balance,
 )
-from obh_django.models.session import IN_CAPTURE, UNPAID
+from obh_django.models.session import UNPAID
 from obh_django.services import outbox
 from obh_django.templatetags.obh import rials
 
@@ -186,7 +186,7 @@ def _visits(attempt: PaymentAttempt) -> list[BankSession]:
 
 
 def _goes_back(session: BankSession) -> bool:
-    is_undecided = session.unread_callbacks or session.state in (*IN_CAPTURE, _S.STRAY, _S.CLOSED)
+    is_undecided = session.is_being_confirmed or session.state in (_S.STRAY, _S.CLOSED)
     return not is_undecided and not session.is_watched
 
 

@@ -261,6 +261,15 @@ class PaymentAttempt(ScheduledRow):
         return Outcome.WAITING if self.is_open else Outcome.UNPAID
 
     @property
+    def has_unread_callbacks(self) -> bool:
+        return any(each.unread_callbacks for each in self.sessions)
+
+    @property
+    def awaits_payment(self) -> bool:
+        """It is open, and no money of its own is being verified or waits to be read."""
+        return bool(self.is_open) and not self.claimed_at and not self.has_unread_callbacks
+
+    @property
     def user_message(self) -> str:
         return situations.message_of(self)
 

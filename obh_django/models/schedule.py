@@ -54,7 +54,7 @@ def _after_a_change(attempt: PaymentAttempt, now: datetime) -> datetime | None:
     """The earliest of these are in case the process that made the change dies."""
     if verifying_since(attempt):
         return now + CLAIM_LEASE
-    if _has_unread_callbacks(attempt):
+    if attempt.has_unread_callbacks:
         return now + AT_ONCE
     if attempt.is_open:
         has_news = any(each.state in (SessionState.WAITING, *UNPAID) for each in attempt.sessions)
@@ -74,7 +74,7 @@ def _after_a_turn(attempt: PaymentAttempt, now: datetime) -> datetime | None:
     if attempt.unanswered_since:
         # The last inquiry of a session's watch must be answered, or kept money could go unseen.
         last_try = hosted_until or (sessions_until and sessions_until + HOSTED_WATCH) or now
-        is_awaited = attempt.is_open or attempt.status == Status.CONFLICT or _has_unread_callbacks(attempt)
+        is_awaited = attempt.is_open or attempt.status == Status.CONFLICT or attempt.has_unread_callbacks
         if not is_awaited and now >= last_try:
             return None
         # It backs off only once no customer can be waiting.
@@ -96,10 +96,6 @@ def _next_read(attempt: PaymentAttempt, now: datetime) -> datetime:
 def _sessions_watched_until(attempt: PaymentAttempt) -> datetime | None:
     starts = [each.shown_at or each.created_at for each in attempt.sessions if each.is_watched]
     return max(starts) + SESSION_WATCH if starts else None
-
-
-def _has_unread_callbacks(attempt: PaymentAttempt) -> bool:
-    return any(each.unread_callbacks for each in attempt.sessions)
 
 
 def _back_off(since: datetime, now: datetime, least: timedelta = SOON) -> datetime:

@@ -194,6 +194,10 @@ class BankSession(ScheduledRow):
         """Whether money could reach the shop through it without any callback, even after its attempt has ended."""
         return self.keeps_money and self.state in (*PAYABLE, *UNPAID)
 
+    @property
+    def is_being_confirmed(self) -> bool:
+        return self.state in IN_CAPTURE or bool(self.unread_callbacks)
+
     def latest(self) -> BankSession:
         """This session among its attempt's `sessions`, which are read again after a lost race."""
         return next(each for each in self.attempt.sessions if each.pk == self.pk)

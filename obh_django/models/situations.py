@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django.models import balance
 from obh_django.models.history import HistoryEntry
-from obh_django.models.session import GOING_BACK, IN_CAPTURE, UNPAID, BankSession, SessionState
+from obh_django.models.session import GOING_BACK, UNPAID, BankSession, SessionState
 from obh_django.models.states import INTERNAL_REASONS, Event, Outcome, Reason, Status
 from obh_django.providers.obh import Hosted
 
@@ -169,7 +169,7 @@ def _is_second_payment(attempt: PaymentAttempt) -> bool:
 
 def _of_open(attempt: PaymentAttempt) -> Situation:
     situation, visits = _of_columns(attempt), visits_of(attempt)
-    if situation == Situation.CONFIRMING or any(_is_being_confirmed(each) for each in visits):
+    if situation == Situation.CONFIRMING or any(each.is_being_confirmed for each in visits):
         return Situation.CONFIRMING
     with suppress(ImproperlyConfigured):  # Without its settings, nobody knows when its time is up.
         if attempt.is_used_up or not attempt.is_fresh:
@@ -202,7 +202,7 @@ def of_session(session: BankSession) -> Situation:
         return Situation.REVIEW
     if state in (SessionState.STRAY, SessionState.CLOSED):
         return Situation.CLOSED
-    if _is_being_confirmed(session):
+    if session.is_being_confirmed:
         return Situation.CONFIRMING
     if state == SessionState.UNWANTED:
         return Situation.NOT_ACCEPTED
@@ -217,10 +217,6 @@ def of_session(session: BankSession) -> Situation:
             Situation.CANCELLED if state == SessionState.CANCELLED and not session.loss else Situation.FAILED
         )
     return Situation.GOING_BACK
-
-
-def _is_being_confirmed(session: BankSession) -> bool:
-    return session.state in IN_CAPTURE or bool(session.unread_callbacks)
 
 
 def visits_of(attempt: PaymentAttempt) -> list[BankSession]:

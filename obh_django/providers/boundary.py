@@ -93,7 +93,7 @@ def read_callback(bank: Bank, purchase: Purchase, fields: Mapping[str, str]) -> 
             callback,
             paid=bool(callback.paid),
             code=code,
-            message=_sentence(bank, code, words) if code else bank.redacted(words, 300),
+            message=_message(bank, code, words),
             receipt=_whole(callback.receipt, MAX_RECEIPT_LENGTH, "receipt"),
             reference_number=field_text(callback.reference_number),
             card=helpers.masked_card(callback.card),
@@ -150,6 +150,10 @@ def _sentence(provider: Provider, code: str, words: object) -> str:
     return f"{provider.name} answered {code or 'without a code'}. {provider.redacted(words, 300)}".strip()
 
 
+def _message(bank: Bank, code: str, words: object) -> str:
+    return _sentence(bank, code, words) if code else bank.redacted(words, 300)
+
+
 def _cleaned(bank: Bank, result: Any) -> object:
     if isinstance(result, Offer):
         return Offer(title=field_text(result.title, 200), description=field_text(result.description, 500))
@@ -157,9 +161,7 @@ def _cleaned(bank: Bank, result: Any) -> object:
         return result
     code = bank.redacted(result.code)
     words = result.message or _MEANINGS.get(type(result), "")
-    result = replace(
-        result, code=code, message=_sentence(bank, code, words) if code else bank.redacted(words, 300)
-    )
+    result = replace(result, code=code, message=_message(bank, code, words))
     if isinstance(result, Opened):
         return _opened(bank, result)
     if isinstance(result, Refunded):

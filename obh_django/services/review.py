@@ -21,7 +21,6 @@ from obh_django.models import (
     balance,
     schedule,
 )
-from obh_django.models.session import IN_CAPTURE
 from obh_django.models.states import DISMISSIBLE_REASONS, PAYMENT_REASONS, TRANSITIONS
 from obh_django.providers.obh import Hosted
 from obh_django.providers.obh.values import Payment
@@ -88,7 +87,7 @@ def _has_a_question(attempt: PaymentAttempt) -> bool:
     """Many banks can say nothing about a payment until its customer brings back a receipt."""
     if not attempt.is_direct or attempt.status == Status.STARTED:
         return True
-    if any(each.state in IN_CAPTURE or each.unread_callbacks for each in attempt.sessions):
+    if any(each.is_being_confirmed for each in attempt.sessions):
         return True
     try:
         return bool(inquiries.askable(attempt))

@@ -66,15 +66,7 @@ def _way_to_pay(attempt: PaymentAttempt, origin: Origin, *, is_new: bool) -> Vis
     except ImproperlyConfigured as error:
         log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
         situation = Situation.UNAVAILABLE
-    return Visit(attempt, situation) if _awaits_payment(attempt) else None
-
-
-def _awaits_payment(attempt: PaymentAttempt) -> bool:
-    return (
-        bool(attempt.is_open)
-        and not attempt.claimed_at
-        and not any(each.unread_callbacks for each in attempt.sessions)
-    )
+    return Visit(attempt, situation) if attempt.awaits_payment else None
 
 
 def can_pay(attempt: PaymentAttempt) -> bool:
@@ -82,7 +74,7 @@ def can_pay(attempt: PaymentAttempt) -> bool:
     try:
         if attempt.is_direct:
             registry.installed(attempt.provider)
-        is_usable = _awaits_payment(attempt) and attempt.is_fresh and not attempt.is_used_up
+        is_usable = attempt.awaits_payment and attempt.is_fresh and not attempt.is_used_up
     except ImproperlyConfigured:
         return False
     return is_usable and not orders.blocker(orders.siblings(attempt))

@@ -46,17 +46,13 @@ def _collect(attempt: PaymentAttempt, origin: Origin, budget: Budget) -> Work[No
     if attempt.is_open or not budget.is_public:  # No customer waits for what can only go to staff.
         yield from inquiries.ask_about(attempt, origin, budget)
         yield from capture.verify_all(attempt, origin, budget)
-    if _has_unread_callbacks(attempt):
+    if attempt.has_unread_callbacks:
         raise OutcomeUnknown(f"A callback of {attempt} cannot be read yet.", attempt=attempt)
-
-
-def _has_unread_callbacks(attempt: PaymentAttempt) -> bool:
-    return any(each.unread_callbacks for each in attempt.sessions)
 
 
 def _end_if_over(attempt: PaymentAttempt, origin: Origin) -> None:
     def decide() -> None:
-        if not attempt.is_open or attempt.provider not in registry.BANKS or _has_unread_callbacks(attempt):
+        if not attempt.is_open or attempt.provider not in registry.BANKS or attempt.has_unread_callbacks:
             return
         if any(each.state in IN_CAPTURE for each in attempt.sessions):
             return
@@ -92,7 +88,7 @@ def way_to_pay(attempt: PaymentAttempt, origin: Origin, *, is_new: bool) -> Bank
             calling.run(_collect(attempt, origin, Budget.page(attempt.merchant)))
     elif not ready and sessions.was_opened_within(attempt, pacing.TURN_INTERVAL):
         return None  # Not for want of a turn alone, since a status poll may take every one.
-    if not attempt.is_open or attempt.claimed_at or _has_unread_callbacks(attempt):
+    if not attempt.awaits_payment:
         return None
     if ready and (page := sessions.show(ready)):
         return page
@@ -122,7 +118,7 @@ def look_before_checkout(
     if is_wanted and not is_resumed and (is_ending or pacing.take_turn(attempt)):
         with suppress(*NO_ANSWER):
             calling.run(_collect(attempt, origin, Budget.page(attempt.merchant)))
-    if _has_unread_callbacks(attempt):
+    if attempt.has_unread_callbacks:
         return OutcomeUnknown(
             f"A callback of {attempt} cannot be read yet. Do not charge again.", attempt=attempt
         )
