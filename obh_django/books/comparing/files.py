@@ -97,7 +97,7 @@ def _sheets(content: bytes) -> Iterator[Table]:
             _check_xlsx(zipfile.ZipFile(io.BytesIO(content)))
         with calamine.load_workbook(io.BytesIO(content)) as workbook:
             for name in workbook.sheet_names:
-                sheet = workbook.get_sheet_by_name(name)
+                sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
                 if sheet.start and sheet.end:
                     _limit_rows(length := sheet.end[0] + 1)
                     yield Table(partial(_cells, sheet), length, name if workbook.sheet_names[1:] else "")
