@@ -14,8 +14,8 @@ from obh_django.exceptions import CheckoutError, NeedsReview
 from obh_django.services import outbox
 from obh_django.testing import faults
 from tests.helpers import attempts, post_webhook, prepare, start
-from tests.model.frame import ORDERS, RECENT, Model, pick, rule, undelivered
-from tests.model.processes import Process, Stop, stoppable
+from tests.promises.model.frame import ORDERS, RECENT, Model, pick, rule, undelivered
+from tests.promises.model.processes import Process, Stop, stoppable
 
 
 class Shop(Model):

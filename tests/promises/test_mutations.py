@@ -18,9 +18,9 @@ from django.db.models import F
 from obh_django.models import BankSession, HistoryEntry, PaymentAttempt
 from obh_django.models.session import Move
 from tests.helpers import attempts, commits
-from tests.model import MODELS, frame
-from tests.model.banks import KEEPING
-from tests.model.processes import Stop
+from tests.promises.model import MODELS, frame
+from tests.promises.model.banks import KEEPING
+from tests.promises.model.processes import Stop
 
 pytestmark = [commits, pytest.mark.mutation]
 MOST_STORIES = 6

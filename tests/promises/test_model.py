@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from tests.helpers import commits
-from tests.model import MODELS, frame
+from tests.promises.model import MODELS, frame
 
 pytestmark = [commits, pytest.mark.slow]
 

@@ -20,10 +20,10 @@ from obh_django.services import review
 from obh_django.testing.banks import built_in
 from obh_django.testing.tabs import Tab, browse
 from tests.helpers import attempts, fresh, receiving, start
-from tests.model import processes
-from tests.model.bank_books import BY_RECEIPT_ALONE, Books, sessions
-from tests.model.frame import ORDERS, RECENT, pick, rule
-from tests.model.processes import Process, Stop
+from tests.promises.model import processes
+from tests.promises.model.bank_books import BY_RECEIPT_ALONE, Books, sessions
+from tests.promises.model.frame import ORDERS, RECENT, pick, rule
+from tests.promises.model.processes import Process, Stop
 
 #: Zibal with LAZY off, which keeps money that is never verified.
 KEEPING = "zibal-keeping"

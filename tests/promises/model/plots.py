@@ -5,9 +5,9 @@ from functools import partial
 from obh_django import services
 from obh_django.exceptions import NeedsReview
 from tests.helpers import attempts
-from tests.model.banks import AT_A_CALL, DEATHS, FAULTS, PAUSES, Steps
-from tests.model.frame import rule
-from tests.model.processes import Stop
+from tests.promises.model.banks import AT_A_CALL, DEATHS, FAULTS, PAUSES, Steps
+from tests.promises.model.frame import rule
+from tests.promises.model.processes import Stop
 
 LOST = ("lost_answer", 1, "verify")
 ALL_LOST = ("lost_answer", 3, "verify")

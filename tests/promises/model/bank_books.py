@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from obh_django.models import BankSession, Refund
 from tests.helpers import attempts
-from tests.model.frame import Model
+from tests.promises.model.frame import Model
 
 #: Their verify takes whichever payment has the receipt that it is given.
 BY_RECEIPT_ALONE = ("digipay", "saman")

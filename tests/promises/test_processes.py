@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from obh_django import services
 from obh_django.testing.banks import built_in
-from tests import doomed
 from tests.helpers import attempts, commits, heard, prepare, spawn, start, wait_until
 from tests.orders.models import Heard
+from tests.promises import doomed
 
 pytestmark = [commits, pytest.mark.slow]
 COMMAND = ("-m", "django", "retry-pending")
