@@ -174,7 +174,9 @@ def test_one_day_at_one_bank_shows_its_lines_and_fees(obh, staff, go_to, monkeyp
 
 def sheets(content):
     workbook = python_calamine.load_workbook(io.BytesIO(content))
-    return [workbook.get_sheet_by_name(name).to_python() for name in workbook.sheet_names]
+    return [
+        workbook.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in workbook.sheet_names
+    ]
 
 
 def test_a_workbook_has_references_as_text_and_amounts_as_numbers(obh, staff, go_to, monkeypatch, tmp_path):

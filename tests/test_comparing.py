@@ -381,7 +381,11 @@ def test_the_page_links_each_difference_and_keeps_the_files_text_as_text(rows, s
         "b",
         "1300005",
     )
-    sheet = python_calamine.load_workbook(io.BytesIO(workbook)).get_sheet_by_index(0).to_python()
+    sheet = (
+        python_calamine.load_workbook(io.BytesIO(workbook))
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()
+    )
     assert [row[3] for row in sheet[1:]] == [*hostile, ""]
 
     run(report, "--output", str(tmp_path / "differences.csv"))
