@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint mutations benchmark soak messages clean
+.PHONY: demo test lint mutations benchmark soak messages constraints clean
 
 demo: $(VENV)/has-example
 	@$(BIN)/python manage.py demo
@@ -36,12 +36,18 @@ messages: $(VENV)/has-base
 	  $(abspath $(BIN))/django-admin makemessages -l fa --no-location --no-obsolete --no-wrap && \
 	  $(abspath $(BIN))/django-admin compilemessages) || exit 1; done
 
+# Pins the newest releases that work on every Python that we support.
+constraints: | $(BIN)/pip
+	$(BIN)/pip install --quiet --upgrade uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --upgrade --all-extras --universal --python-version 3.11 \
+	  --fork-strategy fewest --no-annotate --custom-compile-command 'make constraints' --output-file constraints.txt
+
 clean:
 	rm -f demo.sqlite3* demo-obh.*
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter base,$*),,[$*])'
 	@touch $@
