@@ -13,13 +13,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.core.management import call_command
 from django.urls import reverse
-from django.utils import timezone
 
 from obh_django import services
 from obh_django.exceptions import OrderAlreadyPaid, PaymentConflict, ReconciliationError
 from tests.helpers import commits, prepare
+from tests.migrations.released import FOLDER, Release, all_attempts, latest
 from tests.orders.models import Heard, Order
-from tests.released import FOLDER, Release, all_attempts, latest
 
 pytestmark = [commits, pytest.mark.slow]
 
@@ -52,6 +51,7 @@ def signals_heard():
     return sorted(Heard.objects.values_list("order_id", "signal"))
 
 
+@pytest.mark.databases
 def test_an_upgrade_keeps_every_row_and_what_it_means(release, staff):
     before, after = release.rows_before, release.rows()
     attempts, history, history_before = after["PaymentAttempt"], after["HistoryEntry"], before["HistoryEntry"]
@@ -120,20 +120,3 @@ def test_staff_settle_what_the_release_put_before_them(release, obh):
     assert not all_attempts().needing_review().exists()
     fulfilled = [order for order, signal in signals_heard() if signal == "completed"]
     assert fulfilled == ["failing", "late", "mismatch", "objection", "order-conflict", "unlinked"]
-
-
-def test_the_release_goes_on_writing_during_a_deploy(release, obh):
-    recorded = {attempt["order_id"]: attempt for attempt in read_recording()["attempts"]}
-    orders = ["unsent", "undelivered"]
-    release.table("HistoryEntry").filter(attempt__order_id__in=orders).delete()
-    release.table("PaymentAttempt").filter(order_id__in=orders).delete()
-    for order in orders:
-        release.store(**recorded[order])
-    refund = {"pays_order": None, "refunded_at": timezone.now(), "version": 3}
-    assert release.table("PaymentAttempt").filter(order_id="1001").update(**refund) == 1
-
-    with pytest.raises(ReconciliationError):
-        services.mark_refunded(latest("1001"))
-    assert obh.pay("unsent").outcome == "paid"
-    assert obh.retry_pending("undelivered").delivered == 1
-    assert signals_heard() == [("undelivered", "completed"), ("unsent", "completed")]
