@@ -6,7 +6,7 @@ from django.test import Client
 from django.utils import timezone, translation
 
 from obh_django.services.calling import rounds
-from tests.helpers import Clock
+from tests.helpers import Clock, prepare
 from tests.orders.models import Order, User
 
 
@@ -31,6 +31,18 @@ def clock(monkeypatch):
     clock = Clock(timezone.now())
     monkeypatch.setattr(timezone, "now", clock)
     return clock
+
+
+@pytest.fixture
+def due(obh, clock):
+    """Makes hosted attempts that nobody has sent, and that the worker should now look at."""
+
+    def make(count):
+        made = [prepare(number) for number in range(count)]
+        clock.advance(minutes=1)
+        return made
+
+    return make
 
 
 @pytest.fixture

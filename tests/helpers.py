@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import socket
@@ -13,7 +14,9 @@ from unittest import mock
 
 import pytest
 from django.conf import settings
-from django.db import connections
+from django.core import checks
+from django.core.management import CommandError, call_command
+from django.db import connections, router
 from django.test import Client
 
 from obh_django import conf, services
@@ -23,6 +26,8 @@ from tests.orders.models import Heard
 ROOT = Path(__file__).parent.parent
 commits = pytest.mark.django_db(transaction=True, databases="__all__")
 attempts = PaymentAttempt.current
+#: The alias of the database that holds the app's tables.
+PAYMENTS_DB = router.db_for_write(PaymentAttempt)
 
 
 class Clock:
@@ -174,3 +179,26 @@ def run_worker(clock, minutes, step=1):
     for _ in range(0, minutes, step):
         clock.advance(minutes=step)
         services.retry_pending()
+
+
+def visit(attempt):
+    """Load its pay page."""
+    return Client().get(attempt.get_absolute_url())
+
+
+def retry_pending_command(*arguments, name="retry-pending", out=None):
+    """Returns the exit status and the output."""
+    out = out or io.StringIO()
+    try:
+        call_command(name, *arguments, stdout=out)
+    except CommandError as error:
+        return error.returncode, out.getvalue() + str(error)
+    return 0, out.getvalue()
+
+
+def problems(**options):
+    """The messages of the app's system checks, by ids such as "E001"."""
+    return {
+        message.id.removeprefix("obh_django."): str(message)
+        for message in checks.run_checks(tags=["obh_django"], **options)
+    }

@@ -14,8 +14,7 @@ from obh_django.exceptions import CheckoutError, CheckoutInProgress, InvalidPaym
 from obh_django.providers.registry import BANKS
 from obh_django.testing import OBH
 from obh_django.testing.tabs import browse
-from tests.helpers import fresh, heard, prepare, run_worker, start
-from tests.test_settings import problems
+from tests.helpers import fresh, heard, prepare, problems, run_worker, start
 
 TENANTS = {}
 

@@ -13,7 +13,7 @@ from obh_django.signals import payment_completed
 from tests.helpers import attempts, fresh, prepare, receiving, start
 from tests.orders.models import GiftOrder, Order, ShoeOrder, TextOrder, UUIDOrder
 
-pytestmark = pytest.mark.usefixtures("obh")
+pytestmark = [pytest.mark.databases, pytest.mark.usefixtures("obh")]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from django.urls import include, path
 from django.utils import translation
 
 from obh_django.accounts import Account
-from obh_django.services.transactions import write_alias
+from tests.helpers import PAYMENTS_DB, problems
 
 
 @pytest.fixture(autouse=True)
@@ -21,13 +21,6 @@ def _key(settings):
 
 def read(name):
     return getattr(Account(), name.removeprefix("OBH_").lower())()
-
-
-def problems(**options):
-    return {
-        message.id.removeprefix("obh_django."): str(message)
-        for message in checks.run_checks(tags=["obh_django"], **options)
-    }
 
 
 def test_defaults():
@@ -114,7 +107,7 @@ def test_misplaced_urls(settings, patterns, check):
 @pytest.mark.skipif(connections["default"].vendor != "sqlite", reason="about SQLite")
 def test_sqlite_with_atomic_requests(atomic_requests, monkeypatch):
     assert list(problems()) == ["W003"]
-    monkeypatch.setitem(connections[write_alias()].settings_dict["OPTIONS"], "transaction_mode", "immediate")
+    monkeypatch.setitem(connections[PAYMENTS_DB].settings_dict["OPTIONS"], "transaction_mode", "immediate")
     assert problems() == {}
 
 
@@ -123,7 +116,7 @@ def test_sqlite_with_atomic_requests(atomic_requests, monkeypatch):
     [("postgresql", 2, ["W007"]), ("mysql", "repeatable read", ["W007"]), ("mysql", "read committed", [])],
 )
 def test_an_isolation_level_that_breaks_returns(monkeypatch, vendor, level, found):
-    connection = connections[write_alias()]
+    connection = connections[PAYMENTS_DB]
     monkeypatch.setattr(connection, "vendor", vendor)
     monkeypatch.setitem(connection.settings_dict["OPTIONS"], "isolation_level", level)
     assert list(problems()) == found
@@ -133,10 +126,10 @@ def test_an_isolation_level_that_breaks_returns(monkeypatch, vendor, level, foun
 @pytest.mark.django_db(databases="__all__")
 def test_a_postgresql_server_whose_default_is_repeatable_read():
     def found():
-        return [message.id for message in checks.run_checks(tags=["database"], databases=[write_alias()])]
+        return [message.id for message in checks.run_checks(tags=["database"], databases=[PAYMENTS_DB])]
 
     assert found() == []
-    with connections[write_alias()].cursor() as cursor:
+    with connections[PAYMENTS_DB].cursor() as cursor:
         cursor.execute("SET LOCAL default_transaction_isolation = 'repeatable read'")
     assert found() == ["obh_django.W007"]
 
@@ -164,7 +157,7 @@ def test_a_live_return_url_that_would_lose_callbacks_is_warned_of(settings, host
 def test_deployment_checks(settings):
     settings.OBH_SIMULATOR = True
     assert sorted(problems(include_deployment_checks=True)) == ["W004", "W005"] + ["W006"] * (
-        write_alias() != "default"
+        PAYMENTS_DB != "default"
     )
 
 

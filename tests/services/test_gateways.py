@@ -1,4 +1,4 @@
-"""What a checkout can ask for: a national id, shares and items, and the gateways that take an amount."""
+"""Which gateway a checkout gets, and what it can ask for: a national id, shares and items."""
 
 import json
 import logging
@@ -13,12 +13,29 @@ from django.urls import reverse
 from django.utils import translation
 
 from obh_django import services, shortcuts, signals
-from obh_django.exceptions import CheckoutInProgress, InvalidPayment, OutcomeUnknown
+from obh_django.exceptions import (
+    CheckoutInProgress,
+    InvalidPayment,
+    OutcomeUnknown,
+)
+from tests import helpers
 from tests.gateways.canned import answering
-from tests.helpers import attempts, fresh, history, prepare, raising, receiving, start
+from tests.helpers import (
+    attempts,
+    fresh,
+    history,
+    prepare,
+    raising,
+    receiving,
+    start,
+)
 
 ID, OTHER_ID, MOBILE = "0012345679", "0499370899", "09123456789"
+
+
 TEA = {"name": "چای", "quantity": 2, "unit_amount": 20_000}
+
+
 PERSIAN = str.maketrans("0123456789", "۰۱۲۳۴۵۶۷۸۹")
 
 
@@ -28,6 +45,8 @@ def iban(number):
 
 
 SELLER, SHOP = iban(1), iban(2)
+
+
 SHARES = {SELLER: 40_000, SHOP: 10_000}
 
 
@@ -317,13 +336,6 @@ def test_a_provider_that_wants_no_basket_ignores_it(obh, banks):
     assert obh.pay(start(items=[TEA])).status == "completed"
 
 
-def test_other_items_resume_the_attempt_with_its_first_basket(obh):
-    obh.use_bank("saman")
-    attempt = start(items=[TEA])
-    assert start(items=[TEA | {"quantity": 1}]) == attempt
-    assert fresh(attempt).items == [TEA]
-
-
 def test_bad_items_are_refused(obh):
     obh.use_bank("saman")
     flaws = [
@@ -417,3 +429,28 @@ def test_a_national_id_that_the_bank_repeats_stays_out_of_the_log(obh, caplog):
         start(national_id=ID)
     assert "is not valid" in caplog.text
     assert ID not in caplog.text
+
+
+def test_gateways_are_frozen_values(obh):
+    gateways = {gateway.code: gateway for gateway in services.list_gateways()}
+    assert (gateways["zarinpal"].min_amount, gateways["sadad"].environment) == (10_000, "test")
+    assert gateways["digipay"].requires_customer_mobile
+    with pytest.raises(AttributeError):
+        gateways["sadad"].code = "other"
+
+
+@pytest.mark.parametrize(
+    ("details", "field"),
+    [
+        ({"gateway": "sadad"}, "gateway"),
+        ({"amount": 9_999}, "amount"),
+        ({"gateway": "digipay"}, "customer_mobile"),
+    ],
+)
+def test_what_no_bank_accepts_is_invalid(obh, details, field):
+    obh.use_bank("zarinpal", "digipay")
+    with pytest.raises(InvalidPayment) as caught:
+        helpers.start(**details)
+    assert (caught.value.details[0]["field"], attempts().count()) == (field, 0)
+    listed = [(gateway.code, gateway.is_default) for gateway in services.list_gateways()]
+    assert (listed, obh.calls) == ([("zarinpal", True), ("digipay", False)], [])

@@ -11,9 +11,19 @@ from django.utils.translation import gettext_lazy
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OrderAlreadyPaid
 from obh_django.models import PaymentAttempt
-from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed, payment_failed, payment_needs_review
-from tests.helpers import commits, fresh, heard, history, prepare, raising, receiving, spawn, start
+from tests.helpers import (
+    PAYMENTS_DB,
+    commits,
+    fresh,
+    heard,
+    history,
+    prepare,
+    raising,
+    receiving,
+    spawn,
+    start,
+)
 from tests.orders.models import Heard, Order
 
 pytestmark = commits
@@ -37,7 +47,7 @@ def test_receivers_get_the_documented_arguments_inside_a_transaction(paid_at_ban
     assert seen == [(PaymentAttempt, order, "completed", False, True)]
 
 
-@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+@pytest.mark.parametrize("alias", sorted({"default", PAYMENTS_DB}))
 def test_a_signal_waits_for_the_callers_commit(paid_at_bank, order, alias):
     with transaction.atomic(using=alias):
         with pytest.raises(OrderAlreadyPaid):
@@ -72,12 +82,12 @@ def test_the_result_shows_what_a_receiver_did_to_the_attempt(paid_at_bank, recei
 
 
 def test_a_manual_transaction_leaves_the_signal_to_retry_pending(obh, paid_at_bank):
-    transaction.set_autocommit(False, using=write_alias())
+    transaction.set_autocommit(False, using=PAYMENTS_DB)
     try:
         services.sync_payment(paid_at_bank)
-        transaction.commit(using=write_alias())
+        transaction.commit(using=PAYMENTS_DB)
     finally:
-        transaction.set_autocommit(True, using=write_alias())
+        transaction.set_autocommit(True, using=PAYMENTS_DB)
     assert obh.retry_pending().delivered == 1
 
 
@@ -105,7 +115,7 @@ def test_a_failing_receiver_is_rolled_back_and_retried(obh, paid_at_bank, receiv
 
 
 @pytest.mark.skipif(connection.vendor != "postgresql", reason="Only there does it spoil the transaction.")
-@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+@pytest.mark.parametrize("alias", sorted({"default", PAYMENTS_DB}))
 def test_a_receiver_that_catches_a_failed_read_has_failed(obh, paid_at_bank, alias):
     receipts = []
 
@@ -131,7 +141,7 @@ def test_a_receiver_may_catch_a_database_error_around_its_own_atomic_block(paid_
     assert heard() == ["completed 1"]
 
 
-@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+@pytest.mark.parametrize("alias", sorted({"default", PAYMENTS_DB}))
 def test_retry_pending_refuses_a_transaction_on_any_database(obh, paid_at_bank, order, alias):
     calls = list(obh.calls)
     with pytest.raises(RuntimeError, match="after the commit"), transaction.atomic(using=alias):
@@ -141,7 +151,7 @@ def test_retry_pending_refuses_a_transaction_on_any_database(obh, paid_at_bank, 
     assert heard() == ["completed 1"]
 
 
-@pytest.mark.parametrize("alias", sorted({"default", write_alias()}))
+@pytest.mark.parametrize("alias", sorted({"default", PAYMENTS_DB}))
 def test_without_autocommit_nothing_passes_for_delivered(obh, paid_at_bank, order, alias, monkeypatch):
     connections[alias].close()
     delivered = 0
@@ -155,9 +165,9 @@ def test_without_autocommit_nothing_passes_for_delivered(obh, paid_at_bank, orde
 
 
 def test_a_signal_that_was_rolled_back_is_not_delivered(obh, paid_at_bank):
-    with transaction.atomic(), transaction.atomic(using=write_alias()):
+    with transaction.atomic(), transaction.atomic(using=PAYMENTS_DB):
         services.sync_payment(paid_at_bank)
-        transaction.set_rollback(True, using=write_alias())
+        transaction.set_rollback(True, using=PAYMENTS_DB)
     assert heard() == []
     obh.retry_pending()
     assert heard() == ["completed 1"]

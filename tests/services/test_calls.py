@@ -1,5 +1,8 @@
+"""One call to a provider: its errors, tries, waits and secrets."""
+
 import os
 import sys
+import threading
 import time
 
 import pytest
@@ -8,7 +11,7 @@ from django.test import RequestFactory
 from django.utils.http import http_date
 from django.views.debug import ExceptionReporter
 
-from obh_django import services
+from obh_django import services, signals
 from obh_django.accounts import Account
 from obh_django.exceptions import (
     CheckoutError,
@@ -21,10 +24,19 @@ from obh_django.providers import boundary, http
 from obh_django.providers.obh import Hosted
 from obh_django.providers.provider import Channel
 from obh_django.services.calling import rounds
-from tests.helpers import start
+from tests.helpers import (
+    heard,
+    raising,
+    receiving,
+    start,
+)
 
 URL = "https://obh.invalid/api/v1/payments"
+
+
 SECRET = "-".join(["never", "to", "be", "seen"])
+
+
 PAYMENT = {
     "reference": "OBH-0123456789ABCDEF",
     "externalOrderId": "1",
@@ -208,3 +220,19 @@ def test_the_bank_proxy_carries_calls_to_banks_and_no_others(obh, api, settings)
     start("2")
     proxies = [call.request.req_kwargs["proxies"].get("https") for call in api.calls]
     assert [proxy == "http://127.0.0.1:1" for proxy in proxies] == [False, True]
+
+
+def test_each_try_is_signalled_for_metrics_whatever_its_receivers_do(obh):
+    obh.use_bank("sadad")
+    tries = []
+
+    def note(account, provider, call, seconds, outcome, **kwargs):
+        tries.append((account, provider, call, outcome, seconds > 0, threading.current_thread().name))
+
+    obh.inject("provider_error")
+    obh.inject("lost_answer", on="verify")
+    with receiving(signals.provider_called, raising(KeyError())), receiving(signals.provider_called, note):
+        obh.pay(start())
+    outcomes = [("open", "busy"), ("open", "ok"), ("verify", "no_answer"), ("verify", "ok")]
+    assert tries == [("default", "sadad", *each, True, "MainThread") for each in outcomes]
+    assert heard() == ["completed 1"]

@@ -3,15 +3,25 @@
 import re
 
 import pytest
-from django.db import transaction
+from django.db import connections, transaction
 from django.db.models import F
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OrderAlreadyPaid, RefusePayment
 from obh_django.models import BankSession
-from obh_django.services.transactions import in_transaction, write_alias
 from obh_django.signals import before_capture, payment_completed, payment_needs_review
-from tests.helpers import ROOT, commits, fresh, heard, history, raising, receiving, run_worker, start
+from tests.helpers import (
+    PAYMENTS_DB,
+    ROOT,
+    commits,
+    fresh,
+    heard,
+    history,
+    raising,
+    receiving,
+    run_worker,
+    start,
+)
 
 refusing = raising(RefusePayment("Sold out."))
 
@@ -34,7 +44,8 @@ def test_a_refused_payment_is_never_verified_needs_nobody_and_frees_its_order(ob
 def test_it_is_asked_outside_any_transaction_with_todays_order(obh, order):
     asked = []
     with receiving(
-        before_capture, lambda attempt, **kw: asked.append((attempt.order, in_transaction(write_alias())))
+        before_capture,
+        lambda attempt, **kw: asked.append((attempt.order, connections[PAYMENTS_DB].in_atomic_block)),
     ):
         assert obh.pay(start(order)).outcome == "paid"
     assert asked == [(order, False)]

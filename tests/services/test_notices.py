@@ -12,9 +12,19 @@ from obh_django.providers import Declined, http
 from obh_django.providers.obh import Finance
 from obh_django.providers.registry import BANKS
 from obh_django.services import review
-from obh_django.services.transactions import write_alias
 from obh_django.signals import payment_completed
-from tests.helpers import commits, fresh, heard, history, meanwhile, prepare, raising, receiving, start
+from tests.helpers import (
+    PAYMENTS_DB,
+    commits,
+    fresh,
+    heard,
+    history,
+    meanwhile,
+    prepare,
+    raising,
+    receiving,
+    start,
+)
 
 OBHS_OWN = ("zarinpal", "sadad", "mellat", "digipay")
 
@@ -105,7 +115,7 @@ def test_digipay_hears_of_the_delivery_of_a_credit_purchase(obh, trouble):
     details = obh.banks["digipay"].payments[tab.token].details
     if trouble == "outage":
         obh.go_down()
-    with transaction.atomic(using=write_alias()) if trouble == "transaction" else nullcontext():
+    with transaction.atomic(using=PAYMENTS_DB) if trouble == "transaction" else nullcontext():
         services.confirm_delivery(attempt)
     assert bool(details.get("delivered")) == (trouble is None)
     assert any("delivery" in problem for problem in services.health().problems) == (trouble == "outage")
