@@ -175,11 +175,7 @@ class Account:
         return float(text)
 
     def boolean(self, name: str, default: bool, choices: str = "true or false") -> bool:
-        # A typo is never read as false, because false can mean live money.
-        text = self.text(name)
-        if text.lower() not in {"", "true", "yes", "on", "1", "false", "no", "off", "0"}:
-            raise self.error(name, f"is {text!r}. Set it to {choices}.")
-        return text.lower() in {"true", "yes", "on", "1"} if text else default
+        return conf.boolean(self.label(name), self.text(name), default=default, choices=choices)
 
 
 def get(name: str = DEFAULT) -> Account:

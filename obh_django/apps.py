@@ -1,11 +1,13 @@
 import re
 
 from django.apps import AppConfig
+from django.core.signals import request_started
 from django.utils.translation import gettext_lazy as _
 from django.views.debug import SafeExceptionReporterFilter, get_default_exception_reporter_filter
 
 _HARMLESS = (
     "SIMULATOR|GATEWAYS|PROVIDERS|REPORTS|TIMEOUT|DEADLINE|MAX_TRIES|MAX_WAITING|CHECKOUT_WINDOW|ORDER_PREFIX"
+    "|AUTO_RETRY"
 )
 
 
@@ -16,7 +18,9 @@ class OBHConfig(AppConfig):
 
     def ready(self) -> None:
         from obh_django import checks  # noqa: F401
+        from obh_django.services import background
 
+        request_started.connect(background.start)
         _hide_credentials_from_error_reports()
 
 

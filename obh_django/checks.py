@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import partial
 from typing import Any
@@ -16,13 +16,22 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.urls import LocalePrefixPattern, NoReverseMatch, URLResolver, get_resolver, reverse
 
-from obh_django import accounts, conf
+from obh_django import accounts, conf, signals
 from obh_django.accounts import Account
 from obh_django.models import PaymentAttempt
 from obh_django.providers import registry
 from obh_django.services.transactions import write_alias
 
 TAG = "obh_django"
+
+
+def _require_minutes_to_pay(account: Account) -> None:
+    if account.checkout_window() < timedelta(minutes=2):
+        raise account.error(
+            "CHECKOUT_WINDOW", "is under two minutes, which is too short to pay in. It is in seconds."
+        )
+
+
 #: Each of an account's settings, other than a bank's, with the id of its check and its reader.
 _READERS: dict[str, tuple[str, Callable[[Account], object]]] = {
     "SERVICE_KEY": ("E001", lambda account: account.has_service_key() and account.service_key()),
@@ -34,7 +43,7 @@ _READERS: dict[str, tuple[str, Callable[[Account], object]]] = {
     "TIMEOUT": ("E003", Account.timeout),
     "DEADLINE": ("E003", Account.deadline),
     "MAX_TRIES": ("E003", Account.max_tries),
-    "CHECKOUT_WINDOW": ("E003", Account.checkout_window),
+    "CHECKOUT_WINDOW": ("E003", _require_minutes_to_pay),
     "ORDER_PREFIX": ("E003", Account.order_prefix),
     "REPORTS": ("E003", Account.reports),
     "BANK_PROXY": ("E002", Account.bank_proxy),
@@ -43,7 +52,7 @@ _READERS: dict[str, tuple[str, Callable[[Account], object]]] = {
         lambda account: (banks := registry.banks_of(account)) and registry.default_banks(account, banks),
     ),
 }
-_PROJECT_NAMES = ("ACCOUNTS", "APP_SCHEMES", "MAX_WAITING", "PROVIDERS")
+_PROJECT_NAMES = ("ACCOUNTS", "APP_SCHEMES", "AUTO_RETRY", "MAX_WAITING", "PROVIDERS")
 #: A foreign key from a shop's model would silently replace any of these.
 _ATTEMPT_PROPERTIES = {
     "order",
@@ -51,7 +60,11 @@ _ATTEMPT_PROPERTIES = {
     "user_message",
     "refunded_amount",
     "merchant",
-    "change",
+    "claim",
+    "origin",
+    "record",
+    "report",
+    "session",
     "sessions",
     "pay_url",
 }
@@ -89,6 +102,7 @@ def check_values(**kwargs: Any) -> list[CheckMessage]:
     messages = _failures(
         [
             ("E003", conf.app_schemes),
+            ("E003", conf.auto_retry),
             ("E003", conf.max_waiting),
             ("E008", accounts.listed),
             ("E010", registry.require_importable),
@@ -97,11 +111,12 @@ def check_values(**kwargs: Any) -> list[CheckMessage]:
     is_only_account = not conf.text("OBH_ACCOUNTS").strip("{}")
     for account in _listed():
         messages += problems_of(account)
+        missing = _failures([("W001", partial(registry.require_named_gateways, account))])
         is_empty = not account.has_service_key() and not registry.banks_of(account)
-        # Only a warning, so that a build without secrets can migrate and collect static files.
         if is_empty and (is_only_account or account.name != accounts.DEFAULT):
-            [missing] = _failures([("W001", account.service_key)])
-            messages.append(Warning(missing.msg, id=missing.id))
+            missing = missing or _failures([("W001", account.service_key)])
+        # Only a warning, so that a build without secrets can migrate and collect static files.
+        messages += [Warning(each.msg, id=each.id) for each in missing]
     return messages
 
 
@@ -154,6 +169,17 @@ def check_urls(**kwargs: Any) -> list[CheckMessage]:
     return []
 
 
+@register(TAG, Tags.urls)
+def check_receivers(**kwargs: Any) -> list[CheckMessage]:
+    if getattr(settings, "ROOT_URLCONF", None):
+        get_resolver().url_patterns  # noqa: B018 (Receivers are often written beside a view.)
+    if signals.payment_completed.has_listeners(PaymentAttempt):
+        return []
+    problem = "Nothing receives payment_completed, so paid orders would not be fulfilled."
+    hint = "Connect a receiver in AppConfig.ready(), or in a module that your URLconf imports."
+    return [Warning(problem, hint, id="obh_django.W010")]
+
+
 @register(TAG, Tags.models)
 def check_relations(**kwargs: Any) -> list[CheckMessage]:
     return [
@@ -173,8 +199,8 @@ def check_sqlite(**kwargs: Any) -> list[CheckMessage]:
     connection = connections[write_alias()]
     options = connection.settings_dict
     locks_early = str(options["OPTIONS"].get("transaction_mode")).upper() in {"IMMEDIATE", "EXCLUSIVE"}
-    if connection.vendor == "sqlite" and options["ATOMIC_REQUESTS"] and not locks_early:
-        problem = 'With ATOMIC_REQUESTS on SQLite, simultaneous checkouts fail with "database is locked".'
+    if connection.vendor == "sqlite" and not locks_early:
+        problem = 'On SQLite, a transaction of yours can fail with "database is locked" while a payment is recorded.'
         hint = f'Set DATABASES["{connection.alias}"]["OPTIONS"]["transaction_mode"] to "IMMEDIATE".'
         return [Warning(problem, hint, id="obh_django.W003")]
     return []
@@ -250,7 +276,10 @@ def _why_callbacks_are_lost(return_url: str | None) -> str | None:
 
 @register(TAG, Tags.security, deploy=True)
 def check_deployment(**kwargs: Any) -> list[CheckMessage]:
-    messages: list[CheckMessage] = []
+    messages = _failures(("E011", partial(registry.require_named_gateways, account)) for account in _listed())
+    if str(settings.SESSION_COOKIE_SAMESITE).lower() == "strict":
+        problem = 'SESSION_COOKIE_SAMESITE is "Strict", so customers seem signed out when they come back from paying.'
+        messages.append(Warning(problem, 'Set it to "Lax".', id="obh_django.W011"))
     for account in _listed():
         with suppress(ImproperlyConfigured):  # check_values reports it.
             if account.simulator():
@@ -261,7 +290,9 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
                     "A redirect empties a bank's callback. Give the https address at which the shop answers."
                 )
                 messages.append(Warning(f"{account.label('RETURN_URL')} {flaw}.", hint, id="obh_django.W009"))
-        is_hosted = account.has_service_key() and not registry.banks_of(account)
+        is_hosted = (
+            account.has_service_key() and not registry.banks_of(account) and not account.text("GATEWAYS")
+        )
         if is_hosted and not account.webhook_secrets():
             problem = f"{account.label('WEBHOOK_SECRET')} is not set, so webhooks are refused."
             messages.append(Warning(problem, "Copy it from OBH's dashboard.", id="obh_django.W005"))

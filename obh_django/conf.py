@@ -49,6 +49,17 @@ def max_waiting() -> int:
     return int(written)
 
 
+def auto_retry() -> bool:
+    return boolean("OBH_AUTO_RETRY", text("OBH_AUTO_RETRY"), default=True)
+
+
+def boolean(label: str, written: str, *, default: bool, choices: str = "true or false") -> bool:
+    # A typo is never read as false, because false can mean live money.
+    if written.lower() not in {"", "true", "yes", "on", "1", "false", "no", "off", "0"}:
+        raise ImproperlyConfigured(f"{label} is {written!r}. Set it to {choices}.")
+    return written.lower() in {"true", "yes", "on", "1"} if written else default
+
+
 def app_schemes() -> list[str]:
     schemes = [scheme.lower().removesuffix("://") for scheme in split(text("OBH_APP_SCHEMES"))]
     for scheme in schemes:

@@ -39,6 +39,8 @@ class CheckoutError(Exception):
     """`str(error)` is for the developer, and `user_message` for the customer."""
 
     retryable = False
+    #: Private. The provider's method that it came from, if any.
+    method = ""
     user_message: StrOrPromise = _("We could not start your payment. Please try again later.")
 
     def __init__(
@@ -60,6 +62,10 @@ class CheckoutError(Exception):
         self.retry_after = retry_after
         self.trouble = trouble
 
+    @property
+    def was_called(self) -> bool:
+        return self.trouble not in (Trouble.NOT_CALLED, Trouble.CROWDED)
+
 
 class InvalidPayment(CheckoutError):
     """Bad input, named by field. Nothing was stored or sent."""
@@ -76,7 +82,7 @@ class OrderAlreadyPaid(CheckoutError):
 
 
 class CheckoutInProgress(CheckoutError):
-    """`attempt` is open, with another amount, gateway or mobile."""
+    """`attempt` is open, with other terms, such as another amount."""
 
     user_message = _("Another payment for this order is in progress. Finish it, or start over.")
 

@@ -1,8 +1,9 @@
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.http import HttpRequest, HttpResponse
 
-from obh_django import browsers, destinations, interruptions, services, validation
+from obh_django import services, validation
 from obh_django.exceptions import (
     CheckoutInProgress,
     OrderAlreadyPaid,
@@ -10,9 +11,9 @@ from obh_django.exceptions import (
     PaymentConflict,
     ServiceRefused,
 )
-from obh_django.models import Situation
-from obh_django.services import visits
 from obh_django.validation import Order
+from obh_django.web import browsers, interruptions, redirects, situations
+from obh_django.web.situations import Situation
 
 
 def checkout(request: HttpRequest, order: Order, **details: Any) -> HttpResponse:
@@ -24,13 +25,22 @@ def checkout(request: HttpRequest, order: Order, **details: Any) -> HttpResponse
     except CheckoutInProgress as error:
         return interruptions.in_progress(request, error.attempt, validation.amount(details["amount"]))
     except (OrderAlreadyPaid, PaymentConflict, OutcomeUnknown, ServiceRefused) as error:
-        visit = visits.instead_of_checkout(error)
-        if visit.situation == Situation.TRY_AGAIN:
-            return interruptions.try_again(request, visit.attempt)
-        destinations.remember_origin(request, visit.attempt)
+        assert (
+            error.attempt is not None
+        )  # It pays the order, holds it, is being paid or could not be checked.
+        attempt = error.attempt
+        attempt.reload()
+        situation = situations.of_attempt(attempt)
+        if attempt.is_open and situation not in (Situation.CONFIRMING, Situation.REVIEW):
+            return interruptions.try_again(request, attempt)
         # Receivers may yet object. Then a view must choose the page, after this request's transaction.
-        return browsers.redirect(
-            request, destinations.redirect_for(request, visit) or destinations.check_url(visit)
-        )
-    destinations.remember_origin(request, attempt)
+        redirects.remember_origin(request, attempt)
+        url = redirects.redirect_url(request, attempt, situation) or redirects.check_url(attempt)
+        return browsers.redirect(request, url)
+    redirects.remember_origin(request, attempt)
     return browsers.redirect(request, attempt.get_absolute_url())
+
+
+async def acheckout(request: HttpRequest, order: Order, **details: Any) -> HttpResponse:
+    """`checkout`, for an async view."""
+    return await sync_to_async(checkout)(request, order, **details)

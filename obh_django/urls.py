@@ -1,14 +1,14 @@
 from django.urls import path, re_path
 
-from obh_django import views
+from obh_django.web import callbacks, views, webhooks
 
 app_name = "obh"
 urlpatterns = [
     path("pay/<uuid:public_id>/", views.pay, name="pay"),
     re_path(r"^pay(?:/|$)", views.damaged_link),
     path("return/", views.customer_return, name="return"),
-    path("callback/<uuid:public_id>/", views.callback, name="callback"),
+    path("callback/<uuid:public_id>/", callbacks.callback, name="callback"),
     path("status/<uuid:public_id>/", views.status, name="status"),
-    path("webhook/", views.webhook, name="webhook"),
-    path("webhook/<str:account>/", views.webhook, name="webhook"),
+    path("webhook/", webhooks.webhook, name="webhook"),
+    path("webhook/<str:account>/", webhooks.webhook, name="webhook"),
 ]

@@ -2,21 +2,26 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
 
 from django.apps import apps
+from django.conf import settings
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db.models import Model
+from django.utils import timezone
 from django.utils.functional import Promise
+from django.utils.translation import gettext_lazy as _
 
 from obh_django import accounts, conf
 from obh_django.accounts import Account
 from obh_django.exceptions import InvalidPayment
 from obh_django.providers import Item
-from obh_django.text import as_typed, redirect_target
+from obh_django.providers.obh import Hosted
+from obh_django.text import as_typed, one_line, redirect_target
 
 Order = Model | str | int | UUID
 
@@ -26,6 +31,10 @@ MAX_METADATA_DEPTH = 20
 _METADATA_TOO_LONG = f"must be at most {MAX_METADATA_LENGTH} characters as compact JSON"
 #: Longer text is refused before any work is done on it.
 MAX_TEXT_LENGTH = 10_000
+MAX_SHARES = 20
+MAX_ITEMS = 200
+MAX_QUANTITY = 1_000_000
+_ITEM_TEXTS = {"name": 200, "id": 64, "category": 200}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +59,8 @@ class Details:
     national_id: str = field(default="", repr=False)
     shares: dict[str, int] | None = None
     items: list[Item] | None = None
+    #: As it was given. A past one is no error if the order is paid, so it is checked later than the rest.
+    expires_at: object = None
 
 
 def invalid(field: str, problem: str) -> InvalidPayment:
@@ -116,7 +127,10 @@ def amount(value: object, field: str = "amount") -> int:
     if (rials := whole_number(value, field)) is None:
         raise invalid(field, "must be whole rials: an int, a whole Decimal or a string of digits")
     if not 0 < rials < 10**18:
-        raise invalid(field, "must be at least 1 rial, and at most 18 digits long")
+        error = invalid(field, "must be at least 1 rial, and at most 18 digits long")
+        if rials <= 0:
+            error.user_message = _("The amount to pay must be more than zero.")
+        raise error
     return int(rials)
 
 
@@ -194,6 +208,115 @@ def url(field: str, value: object) -> str:
             "must be a path from '/', or a URL of http(s) or of OBH_APP_SCHEMES, of up to 2048 characters",
         )
     return target
+
+
+def national_id(value: object) -> str:
+    """The error never repeats the value, which is personal data."""
+    if not as_typed(text := string("national_id", value)):
+        return ""
+    digits = _without_separators(text)
+    # People leave out the one or two zeros that it may start with.
+    if not re.fullmatch("[0-9]{8,10}", digits) or not _has_its_check_digit(digits.zfill(10)):
+        error = invalid("national_id", "must be the ten digits of a national id, with the right check digit")
+        error.user_message = _("The national id is not valid. Please check it and try again.")
+        raise error
+    return digits.zfill(10)
+
+
+def _has_its_check_digit(digits: str) -> bool:
+    remainder = sum(int(digit) * (10 - place) for place, digit in enumerate(digits[:9])) % 11
+    return len(set(digits)) > 1 and int(digits[9]) == (remainder if remainder < 2 else 11 - remainder)
+
+
+def shares(value: object, total: int) -> dict[str, int] | None:
+    if value is None:
+        return None
+    if not isinstance(value, Mapping) or not 0 < len(value) <= MAX_SHARES:
+        raise invalid("shares", f"must be a dict of 1 to {MAX_SHARES} IBANs, each with its rials")
+    cleaned = {_iban(iban): amount(rials, "shares") for iban, rials in value.items()}
+    if len(cleaned) < len(value):
+        raise invalid("shares", "names one IBAN twice")
+    if sum(cleaned.values()) != total:
+        raise invalid("shares", f"add up to {sum(cleaned.values()):,} rials, and the amount is {total:,}")
+    return cleaned
+
+
+def _iban(value: object) -> str:
+    digits = _without_separators(text := string("shares", value)).upper().removeprefix("IR")
+    # The check reads the country and the two check digits last, with I as 18 and R as 27.
+    if not re.fullmatch("[0-9]{24}", digits) or int(f"{digits[2:]}1827{digits[:2]}") % 97 != 1:
+        raise invalid(
+            "shares", f"has {text[:40]!r}, which is not IR and 24 digits with the right check digits"
+        )
+    return f"IR{digits}"
+
+
+def _without_separators(text: str) -> str:
+    return re.sub(r"[-_.\u2010-\u2015\u2212]", "", as_typed(text))
+
+
+def items(value: object) -> list[Item] | None:
+    if value is None:
+        return None
+    if isinstance(value, str | bytes) or not isinstance(value, Sequence) or len(value) > MAX_ITEMS:
+        raise invalid("items", f"must be a list of at most {MAX_ITEMS} dicts")
+    return [_item(each, number) for number, each in enumerate(value, 1)] or None
+
+
+def _item(value: object, number: int) -> Item:
+    required = {"name", "quantity", "unit_amount"}
+    if not isinstance(value, Mapping) or not required <= value.keys() <= {*required, *_ITEM_TEXTS}:
+        raise invalid(
+            "items",
+            f"needs name, quantity and unit_amount in item {number}, and allows only id and category too",
+        )
+    if not (name := _item_text(value, "name", number)):
+        raise invalid("items", f"needs a name in item {number}")
+    item = Item(
+        name=name,
+        quantity=_item_number(value, "quantity", number, range(1, MAX_QUANTITY + 1)),
+        unit_amount=_item_number(value, "unit_amount", number, range(10**18)),  # A gift costs nothing.
+    )
+    if item_id := _item_text(value, "id", number):
+        item["id"] = item_id
+    if category := _item_text(value, "category", number):
+        item["category"] = category
+    return item
+
+
+def _item_text(item: Mapping[str, object], key: str, number: int) -> str:
+    value = item.get(key)
+    text = string("items", str(value) if type(value) in (int, UUID) else value)
+    if len(text) > _ITEM_TEXTS[key]:
+        raise invalid("items", f"has a {key} of over {_ITEM_TEXTS[key]} characters in item {number}")
+    return one_line(text, _ITEM_TEXTS[key])
+
+
+def _item_number(item: Mapping[str, object], key: str, number: int, allowed: range) -> int:
+    whole = whole_number(item[key], "items")
+    if whole is None or whole not in allowed:
+        raise invalid("items", f"needs a whole {key} from {allowed[0]} to {allowed[-1]:,} in item {number}")
+    return whole
+
+
+def expires_at(value: object) -> datetime | None:
+    if value is None:
+        return None
+    if not isinstance(value, datetime) or (settings.USE_TZ and timezone.is_naive(value)):
+        raise invalid("expires_at", "must be a datetime, and have a time zone if USE_TZ is on")
+    if not settings.USE_TZ and timezone.is_aware(value):
+        value = timezone.make_naive(value, timezone.get_default_timezone())
+    if value <= timezone.now():
+        error = invalid("expires_at", "is in the past")
+        error.user_message = _("The time to pay for this order has run out.")
+        raise error
+    return value
+
+
+def parse_reference(text: str) -> str | None:
+    """An attempt's `reference`: OBH's for a hosted payment, and ours for one through a gateway."""
+    reference = as_typed(text[:200]).upper()
+    return reference if re.fullmatch(f"PAY-[0-9A-F]{{16}}|{Hosted.reference_pattern}", reference) else None
 
 
 def string(field: str, value: object) -> str:

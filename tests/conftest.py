@@ -1,13 +1,15 @@
 import gc
+import sys
+import time
 
 import pytest
 from django.db import connections
 from django.test import Client
 from django.utils import timezone, translation
 
-from obh_django.services.calling import rounds
+from obh_django.signals import payment_completed
 from tests.helpers import Clock, prepare
-from tests.orders.models import Order, User
+from tests.orders.models import Order, User, hear
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,9 +21,20 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _quick_and_english(monkeypatch):
-    monkeypatch.setattr(rounds, "FIRST_WAIT", 0)
-    monkeypatch.setattr(rounds, "MAX_JITTER", 0)
+def rests(monkeypatch):
+    """The seconds that the app would have slept between tries at a call. It does not sleep them."""
+    skipped, sleep = [], time.sleep
+
+    def sleep_unless_between_tries(seconds):
+        is_between_tries = sys._getframe(1).f_globals["__name__"] == "obh_django.services.calls"
+        (skipped.append if is_between_tries else sleep)(seconds)
+
+    monkeypatch.setattr(time, "sleep", sleep_unless_between_tries)
+    return skipped
+
+
+@pytest.fixture(autouse=True)
+def _english():
     yield
     translation.deactivate()
 
@@ -61,3 +74,10 @@ def staff(obh, atomic_requests):
     client = Client()
     client.force_login(User.objects.create(email="staff@shop.example", is_superuser=True))
     return client
+
+
+@pytest.fixture
+def no_receivers():
+    payment_completed.disconnect(hear)
+    yield
+    payment_completed.connect(hear)

@@ -20,7 +20,9 @@ from django.db import connections, router
 from django.test import Client
 
 from obh_django import conf, services
-from obh_django.models import HistoryEntry, PaymentAttempt
+from obh_django.models import BankSession, HistoryEntry, PaymentAttempt
+from obh_django.providers import Unclear
+from obh_django.providers.registry import BANKS
 from tests.orders.models import Heard
 
 ROOT = Path(__file__).parent.parent
@@ -100,12 +102,12 @@ def post_webhook(body, headers):
 
 
 @contextmanager
-def receiving(signal, receiver):
-    signal.connect(receiver)
+def receiving(signal, receiver, sender=None):
+    signal.connect(receiver, sender)
     try:
         yield
     finally:
-        signal.disconnect(receiver)
+        signal.disconnect(receiver, sender)
 
 
 @contextmanager
@@ -202,3 +204,28 @@ def problems(**options):
         message.id.removeprefix("obh_django."): str(message)
         for message in checks.run_checks(tags=["obh_django"], **options)
     }
+
+
+def calls_of(obh, kind, provider=None):
+    """How many calls of that kind the stand-ins have had."""
+    return sum(call.kind == kind and provider in (None, call.provider) for call in obh.calls)
+
+
+def paid_tabs(obh, *orders, **details):
+    """A tab for each order, paid and not yet back."""
+    return [obh.open_tab(start(order, **details)).pay() for order in orders]
+
+
+def unverified(obh, *orders, **details):
+    """Attempts whose customers have paid and come back, and whose verifies have had no clear answer."""
+    tabs = paid_tabs(obh, *orders, **details)
+    for tab in tabs:
+        with mock.patch.object(BANKS[tab.books.code], "verify", side_effect=Unclear("9999")):
+            tab.come_back()
+    return [attempts().for_order(order).last() for order in orders]
+
+
+def sessions_of(attempt, *fields):
+    """The states of its sessions, oldest first, or these fields of each."""
+    rows = BankSession.current().filter(attempt=attempt)
+    return list(rows.values_list(*fields) if fields else rows.values_list("state", flat=True))

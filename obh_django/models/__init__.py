@@ -1,30 +1,35 @@
-from obh_django.models.attempt import LostRace, PaymentAttempt
-from obh_django.models.history import HistoryEntry, Origin
-from obh_django.models.monitoring import Heartbeat, ProviderState
-from obh_django.models.refund import Refund, RefundStatus
-from obh_django.models.report import Report
-from obh_django.models.session import BankSession, Loss, SessionState
-from obh_django.models.situations import Situation
-from obh_django.models.states import Action, Event, Outcome, Reason, Route, Status
+from obh_django.models.attempt import PaymentAttempt
+from obh_django.models.choices import (
+    Action,
+    Event,
+    Loss,
+    Outcome,
+    Reason,
+    RefundStatus,
+    Route,
+    SessionState,
+    Status,
+    Why,
+)
+from obh_django.models.records import Breaker, Heartbeat, HistoryEntry, Refund, Report
+from obh_django.models.session import BankSession
 
 __all__ = [
     "Action",
     "BankSession",
+    "Breaker",
     "Event",
     "Heartbeat",
     "HistoryEntry",
     "Loss",
-    "LostRace",
-    "Origin",
     "Outcome",
     "PaymentAttempt",
-    "ProviderState",
     "Reason",
     "Refund",
     "RefundStatus",
     "Report",
     "Route",
     "SessionState",
-    "Situation",
     "Status",
+    "Why",
 ]

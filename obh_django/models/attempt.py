@@ -1,62 +1,61 @@
 from __future__ import annotations
 
-import copy
-import logging
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Unpack
+from datetime import datetime, timedelta
+from typing import Any, Self
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
-from django.db import models, router, transaction
+from django.db import models, router
 from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.functional import cached_property
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import accounts
-from obh_django.exceptions import CheckoutError, OutcomeUnknown
-from obh_django.logs import log
-from obh_django.models import rules, schedule, situations
-from obh_django.models.base import ScheduledRow
-from obh_django.models.history import HistoryEntry, Origin
-from obh_django.models.queries import AttemptQuerySet, OrderProperty, load_orders
-from obh_django.models.report import Report
-from obh_django.models.session import MAX_SHOWN, BankSession, Move, SessionState
-from obh_django.models.states import (
+from obh_django.exceptions import CheckoutError, OrderAlreadyPaid, PaymentConflict
+from obh_django.models import schedule
+from obh_django.models.base import Row
+from obh_django.models.choices import (
+    FAILURES,
+    FINAL,
     INTERNAL_REASONS,
     OPEN,
-    TRANSITIONS,
+    PAYMENT_REASONS,
     Action,
     Event,
     Outcome,
     Reason,
+    RefundStatus,
+    Route,
+    SessionState,
     Status,
 )
+from obh_django.models.queries import AttemptQuerySet, OrderProperty, load_orders
+from obh_django.models.records import HistoryEntry, Origin, Refund, Report
+from obh_django.models.session import BankSession
 from obh_django.providers.obh import Finance, Hosted
 from obh_django.providers.values import Answer
 
-if TYPE_CHECKING:
-    from obh_django.models.refund import Refund
+#: An attempt sends its customer to a gateway this many times at most.
+MAX_SHOWN = 10
 
 
-class LostRace(Exception):
-    """Someone else changed the attempt since it was read."""
-
-
-class PaymentAttempt(ScheduledRow):
-    """One try at paying an order, under one idempotency key."""
+class PaymentAttempt(Row):
+    """One try at paying an order, under one idempotency key. It changes only in `services.outbox.locked()`."""
 
     public_id = models.UUIDField(default=uuid.uuid4, unique=True, editable=False)
     order_id = models.CharField(_("order"), max_length=191)
     # A label, not a content type: nothing can cascade from the order, which may be in another database.
     order_model = models.CharField(max_length=191, null=True)  # noqa: DJ001
     order_pk = models.CharField(max_length=191, null=True)  # noqa: DJ001
-    account = models.CharField(_("account"), max_length=64, default="default", db_default="default")
+    account = models.CharField(_("account"), max_length=64, default="default")
     #: "obh", or the bank of its newest or its claimed session.
-    provider = models.CharField(_("provider"), max_length=16, default="obh", db_default="obh")
+    provider = models.CharField(_("provider"), max_length=16, default="obh")
     number = models.IntegerField(_("attempt"))
     idempotency_key = models.CharField(_("idempotency key"), max_length=191)
     external_order_id = models.CharField(_("order id at OBH"), max_length=191)
@@ -68,23 +67,26 @@ class PaymentAttempt(ScheduledRow):
         _("environment"), max_length=8, choices=[("test", _("Test")), ("live", _("Live"))]
     )
     gateway = models.CharField(_("gateway"), max_length=40)
-    #: The checkout named no gateway, so any of the account's card banks will do.
-    any_gateway = models.BooleanField(default=False, db_default=False)
-    metadata = models.JSONField(default=dict, db_default={})
-    language = models.CharField(max_length=35, blank=True, default="", db_default="")
-    reports_to_obh = models.BooleanField(default=False, db_default=False)
+    #: The gateway that the latest checkout named. If it named none, any of the account's card gateways will do.
+    chosen_gateway = models.CharField(max_length=40, blank=True, default="")
+    metadata = models.JSONField(default=dict)
+    language = models.CharField(max_length=35, blank=True, default="")
+    reports_to_obh = models.BooleanField(default=False)
     #: Made by `obh_check --pay`. It has no order, so it sends no signal.
-    is_trial = models.BooleanField(default=False, db_default=False)
+    is_trial = models.BooleanField(default=False)
     customer_mobile = models.CharField(_("mobile"), max_length=11, blank=True)
-    national_id = models.CharField(_("national id"), max_length=10, blank=True, default="", db_default="")
+    national_id = models.CharField(_("national id"), max_length=10, blank=True, default="")
     #: Rials by IBAN, and the basket. Each is null if the checkout gave none.
     shares = models.JSONField(null=True)
     items = models.JSONField(null=True)
     #: Where its customer checked out, such as "https://www.shop.example", if that is one of the shop's hosts.
-    checkout_origin = models.CharField(max_length=300, blank=True, default="", db_default="")
+    checkout_origin = models.CharField(max_length=300, blank=True, default="")
     success_url = models.TextField(blank=True)
     failure_url = models.TextField(blank=True)
     created_at = models.DateTimeField(_("created"))
+    #: `OBH_CHECKOUT_WINDOW` as it was then, so that the schedule reads no setting.
+    window = models.DurationField(default=timedelta(minutes=15))
+    expires_at = models.DateTimeField(null=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.STARTED)
     version = models.IntegerField(default=0)
@@ -96,7 +98,8 @@ class PaymentAttempt(ScheduledRow):
     review_reasons = models.JSONField(default=dict)
     #: A completed payment that a webhook reported under this attempt's `external_order_id`.
     offered_reference = models.CharField(max_length=48, blank=True)
-    #: Set while one of its sessions is being verified. Until then nothing can end the attempt.
+    #: The id of the one session whose money may pay the order. Only staff can end an attempt that has a claim.
+    claim = models.BigIntegerField(null=True)
     claimed_at = models.DateTimeField(null=True)
     #: When the customer came back from a hosted payment that they may have made, and OBH had not confirmed.
     unconfirmed_since = models.DateTimeField(null=True)
@@ -113,20 +116,33 @@ class PaymentAttempt(ScheduledRow):
     masked_card_number = models.CharField(_("card"), max_length=64, blank=True)
     card_last_four = models.CharField(max_length=4, blank=True)
     completed_at = models.DateTimeField(_("completed"), null=True)
-    #: When the money was recorded here, so that a closed month stays closed. If null, `completed_at` stands in.
+    #: When the money was recorded here, so that a closed month stays closed.
     booked_at = models.DateTimeField(null=True)
-    refunded_sum = models.BigIntegerField(default=0, db_default=0)
+    #: The rials of its refunds that have succeeded, and of those that are pending.
+    refunded_sum = models.BigIntegerField(default=0)
+    refunding_sum = models.BigIntegerField(default=0)
     #: Set once nothing is left.
     refunded_at = models.DateTimeField(_("refunded"), null=True)
 
-    unanswered_since = models.DateTimeField(null=True)
-    declined_rounds = models.IntegerField(default=0, db_default=0)
+    #: When the worker next looks at it. Null once nothing is left to do.
+    check_at = models.DateTimeField(null=True)
+    #: It has ended, but money could still reach the shop through it, so its provider is asked until then.
     watch_until = models.DateTimeField(null=True)
-    #: When a page last started a round of calls about it, and when the customer first came back.
+    #: Since when every try at its work has failed.
+    failing_since = models.DateTimeField(null=True)
+    #: Why no payment could be opened the last time, for staff.
+    last_error = models.TextField(blank=True, default="")
+    declined_rounds = models.IntegerField(default=0)
+    #: When the pay page last began a round of calls, and when any other page did.
+    opening_at = models.DateTimeField(null=True)
     polled_at = models.DateTimeField(null=True)
+    #: When the customer first came back from a hosted payment.
     returned_at = models.DateTimeField(null=True)
-    #: When it could not be sent, unless its customer has been given a way to pay since.
-    session_wanted_at = models.DateTimeField(null=True)
+
+    #: Not stored. Who is working on this instance, for the history.
+    origin = Origin(Route.RECEIVER)
+    #: Not stored. The history that the open `locked()` block will store. None outside such a block.
+    new_entries: list[HistoryEntry] | None = None
 
     objects = AttemptQuerySet.as_manager()
 
@@ -187,10 +203,11 @@ class PaymentAttempt(ScheduledRow):
     @property
     def pay_url(self) -> str:
         """The pay page, on the host that banks know. A hosted account without a return URL has only its path."""
-        path = self.get_absolute_url()
         with suppress(ImproperlyConfigured):
             return self.merchant.site_url(f"pay/{self.public_id}/")
-        return self.checkout_url if self.is_direct else path
+        return self.checkout_url if self.is_direct else self.get_absolute_url()
+
+    # Reading it, and what belongs to it.
 
     @classmethod
     def current(cls) -> AttemptQuerySet:
@@ -211,6 +228,16 @@ class PaymentAttempt(ScheduledRow):
         vars(self).pop("sessions", None)
         super().refresh_from_db(*args, **kwargs)
 
+    def catch_up(self) -> None:
+        """Reload it if someone else has changed it."""
+        if not self.current().filter(pk=self.pk, version=self.version).exists():
+            self.reload()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle may be cached or queued, and an account holds credentials.
+        left_out = ("merchant", "sessions", "origin")
+        return {name: value for name, value in super().__getstate__().items() if name not in left_out}
+
     @property
     def order_class(self) -> type[models.Model] | None:
         try:
@@ -227,13 +254,45 @@ class PaymentAttempt(ScheduledRow):
     def merchant(self) -> accounts.Account:
         return accounts.get(self.account)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A pickle may be cached or queued, and an account holds credentials.
-        return {
-            name: value
-            for name, value in super().__getstate__().items()
-            if name not in ("merchant", "sessions")
-        }
+    @cached_property
+    def sessions(self) -> list[BankSession]:
+        """Oldest first. Each has this instance as its attempt. Taking the lock reads them again."""
+        can_have_any = self.is_direct and self.status != Status.STARTED
+        return list(self.read_sessions()) if can_have_any else []
+
+    def read_sessions(self) -> models.QuerySet[BankSession]:
+        return self.bank_sessions.using(router.db_for_write(BankSession))
+
+    def session(self, pk: int) -> BankSession:
+        return next(each for each in self.sessions if each.pk == pk)
+
+    def sessions_in(self, *states: str) -> list[BankSession]:
+        return [each for each in self.sessions if each.state in states]
+
+    @property
+    def shown_sessions(self) -> list[BankSession]:
+        """Those that a customer was sent to."""
+        return [each for each in self.sessions if each.shown_at]
+
+    def read_refunds(self) -> models.QuerySet[Refund]:
+        return self.refunds.using(router.db_for_write(Refund))
+
+    def pending_refunds(self) -> list[Refund]:
+        return list(self.read_refunds().filter(status=RefundStatus.PENDING)) if self.refunding_sum else []
+
+    def undelivered_signals(self) -> models.QuerySet[HistoryEntry]:
+        return self.history.using(router.db_for_write(HistoryEntry)).filter(deliver_at__isnull=False)
+
+    def siblings(self) -> AttemptQuerySet:
+        """Every attempt of its order, itself included."""
+        return self.current().filter(order_id=self.order_id)
+
+    def other_attempts(self) -> list[PaymentAttempt]:
+        # Only an order's latest attempt can be open, so an open first attempt is the only one.
+        is_alone = self.is_open and self.number == 1
+        return [] if is_alone else list(self.siblings().exclude(pk=self.pk))
+
+    # What is true of it.
 
     @property
     def is_direct(self) -> bool:
@@ -245,12 +304,6 @@ class PaymentAttempt(ScheduledRow):
         is_short = len(self.external_order_id.partition("~")[0]) <= Finance.max_order_id_length
         return self.reports_to_obh and self.provider in Finance.gateways and is_short
 
-    @cached_property
-    def sessions(self) -> list[BankSession]:
-        """Those that a bank has opened, oldest first. `version` guards their states, so decide on these."""
-        can_have_any = self.is_direct and self.status != Status.STARTED
-        return list(self.read_sessions().exclude(state=SessionState.UNOPENED)) if can_have_any else []
-
     @property
     def outcome(self) -> str:
         """The one definition of "paid"."""
@@ -260,23 +313,73 @@ class PaymentAttempt(ScheduledRow):
             return Outcome.REVIEW
         return Outcome.WAITING if self.is_open else Outcome.UNPAID
 
-    @property
-    def has_unread_callbacks(self) -> bool:
-        return any(each.unread_callbacks for each in self.sessions)
-
-    @property
-    def awaits_payment(self) -> bool:
-        """It is open, and no money of its own is being verified or waits to be read."""
-        return bool(self.is_open) and not self.claimed_at and not self.has_unread_callbacks
+    def is_fulfilled(self) -> bool:
+        """Whether it is paid, and the shop's receivers have accepted that."""
+        unheard = self.undelivered_signals().filter(signal=Event.COMPLETED)
+        return self.outcome == Outcome.PAID and not unheard.exists()
 
     @property
     def user_message(self) -> str:
-        return situations.message_of(self)
+        """It reads only the attempt's own columns, so an async view can show it."""
+        if self.outcome == Outcome.PAID and self.refunded_sum:
+            return gettext("Your payment was received, and part of it was refunded.")
+        if self.outcome == Outcome.PAID:
+            return gettext("Your payment was received.")
+        if self.outcome == Outcome.REVIEW:
+            return gettext("Our staff need to check this payment, so please do not pay again.")
+        if self.refunded_at:
+            return gettext("This payment was refunded.")
+        if self.is_being_paid:
+            return gettext("We are confirming your payment with the bank, so please do not pay again.")
+        if self.status == Status.STARTED and self.last_error:
+            return gettext(
+                "Online payment is not available right now, and nothing has been charged for this payment."
+            )
+        if self.status == Status.STARTED:
+            return gettext("You have not been to the bank yet, so nothing has been charged for this payment.")
+        if self.status == Status.PENDING and self.is_direct:
+            return gettext(
+                "This payment is not finished; if money left your account and does not come back, contact us."
+            )
+        if self.status == Status.PENDING:
+            return gettext("This payment is not finished; if you have just paid, please do not pay again.")
+        if self.status == Status.REJECTED:
+            return gettext("This payment could not be started, and nothing was charged for it.")
+        if self.national_id and self.status in FAILURES:
+            return gettext(
+                "We have not received this payment, which needs a card in your own name; "
+                "if money left your account and does not come back, contact us."
+            )
+        return gettext(
+            "We have not received this payment; if money left your account and does not come back, contact us."
+        )
 
     @property
-    def refunded_amount(self) -> int:
-        # The first release sets `refunded_at` alone, and may still run during a deploy.
-        return (self.received_amount or 0) if self.refunded_at else self.refunded_sum
+    def pay_until(self) -> datetime:
+        """From then nobody is sent to pay it."""
+        return min(filter(None, [self.created_at + self.window, self.expires_at]))
+
+    @property
+    def give_up_at(self) -> datetime:
+        """Its time is up. A customer who left for the gateway at the last moment has had a window to pay in."""
+        return min(filter(None, [self.created_at + 2 * self.window, self.expires_at]))
+
+    @property
+    def is_payable(self) -> bool:
+        """Whether a customer may be sent to pay it, as far as this attempt alone can tell."""
+        if not self.is_open or self.claim or timezone.now() >= self.pay_until:
+            return False
+        return self.environment == self.merchant.environment() and len(self.shown_sessions) < MAX_SHOWN
+
+    @property
+    def is_being_paid(self) -> bool:
+        """Its customer may have paid, and the provider has yet to confirm it."""
+        return bool(self.is_open and (self.claim or self.unconfirmed_since))
+
+    @property
+    def can_be_synced(self) -> bool:
+        is_readable_at_obh = not self.is_direct and self.reference is not None and self.status not in FINAL
+        return bool(self.is_open or self.check_at) or is_readable_at_obh
 
     @property
     def holds_order(self) -> bool:
@@ -284,131 +387,159 @@ class PaymentAttempt(ScheduledRow):
         return surplus or self.status == Status.CONFLICT or Reason.STRAY in self.review_reasons
 
     @property
-    def is_fresh(self) -> bool:
-        in_window = timezone.now() < self.created_at + self.merchant.checkout_window()
-        return in_window and self.environment == self.merchant.environment()
+    def refunded_amount(self) -> int:
+        return self.refunded_sum
 
     @property
-    def is_used_up(self) -> bool:
-        return sum(bool(each.shown_at) for each in self.sessions) >= MAX_SHOWN
+    def left_to_refund(self) -> int:
+        """A pending refund may yet succeed, so it counts."""
+        return (self.received_amount or 0) - self.refunded_sum - self.refunding_sum
 
-    @property
-    def can_be_synced(self) -> bool:
-        is_readable = self.reference is not None and self.status in TRANSITIONS and not self.is_direct
-        return bool(self.is_open or self.check_at) or is_readable
+    def is_being_refunded(self) -> bool:
+        """Whether refunds that are made or pending cover the whole payment."""
+        return bool(self.refunded_sum or self.refunding_sum) and self.left_to_refund <= 0
 
-    def unchanged(self) -> models.QuerySet[Any]:
-        return super().unchanged().filter(version=self.version)
+    def next_check(self) -> datetime | None:
+        """When the worker should next look at it. This reads no setting, so a bad one cannot stop a change."""
+        times = [schedule.back_off(each.created_at) for each in self.pending_refunds()]
+        for session in self.sessions:
+            if session.state == SessionState.VERIFYING:
+                since = session.verifying_since
+                times.append(max(since + schedule.HEAD_START, schedule.back_off(since, schedule.VERIFY_GAP)))
+            if session.unread_callbacks:
+                times.append(schedule.back_off(session.created_at))
+            if session.handed_over_at:
+                times.append(schedule.back_off(session.handed_over_at))
+        if self.is_open and timezone.now() < self.give_up_at:
+            times.append(min(timezone.now() + schedule.PAYABLE_GAP, self.give_up_at))
+        elif self.is_open or self.watch_until:
+            times.append(schedule.back_off(self.created_at))
+        return min(times, default=None)
 
-    def read_sessions(self) -> models.QuerySet[BankSession]:
-        """All its sessions, oldest first, from the write database. Each has this instance as its attempt."""
-        return self.bank_sessions.using(router.db_for_write(BankSession))
+    # Changes. Each needs the lock, whose end stores it.
 
-    def catch_up(self) -> bool:
-        """Reload it if someone else has changed it. Return whether they had."""
-        if is_behind := not self.current().filter(pk=self.pk, version=self.version).exists():
-            self.reload()
-        return is_behind
+    def by(self, route: Route, user: Any = None, note: str = "") -> Self:
+        """Say who makes the changes that follow."""
+        self.origin = Origin.of(route, user, note)
+        return self
 
-    def retry_if_raced(self, decision: Callable[[], object]) -> None:
-        """Run `decision`, and run it again on the new state each time that it loses a race."""
-        while True:
-            try:
-                decision()
-            except LostRace:
-                if not self.catch_up():
-                    raise OutcomeUnknown(
-                        "The attempt changed outside this transaction's snapshot. Try again in a new one.",
-                        attempt=self,
-                    ) from None
-            else:
-                return
-
-    def change(
+    def record(
         self,
-        origin: Origin,
-        action: Action = Action.CHANGED,
+        action: Action,
         *,
-        moves: Sequence[Move] = (),
+        signal: Event | None = None,
         answer: Answer | CheckoutError | None = None,
         detail: str = "",
-        flag: Mapping[Reason, str] | None = None,
-        clear: Collection[Reason] = (),
         refund: Refund | None = None,
-        also: Callable[[], object] = lambda: None,
-        **changes: Unpack[rules.Changes],
     ) -> None:
-        """The one place where state changes: a compare-and-set, committed with its history and events.
-
-        `moves` are its sessions' transitions. `also` writes any other row that this version should guard.
-        """
-        after = copy.copy(self)
-        vars(after).update(changes, sessions=self.sessions)
-        vars(self).pop("sessions")  # They change in place below, which only a commit makes true.
-        rules.check_transition(self, after, action)
-        after.is_open = (after.status in OPEN) or None
-        after.review_reasons = rules.reasons(self, after, flag or {}, clear)
-        moves = after._apply(moves)
-        columns = {**changes, **self._consequences(after, has_moves=bool(moves))}
-
-        events = rules.events(self, after, pays=bool(changes.get("pays_order")), is_flagged=bool(flag))
-        is_news = after.status != self.status or events or action != Action.CHANGED
-        events = [] if self.is_trial else events
-        entries = (
-            HistoryEntry.about(self, after.status, origin, action, events, answer, detail) if is_news else []
+        """Add an entry to the history. Its signal goes out after the commit."""
+        if self.new_entries is None:
+            raise RuntimeError("An attempt changes only in locked().")
+        self.version += 1
+        self.new_entries.append(
+            HistoryEntry(
+                attempt=self,
+                created_at=timezone.now(),
+                action=action,
+                status=self.status,
+                route=self.origin.route,
+                actor=self.origin.actor,
+                note=self.origin.note,
+                detail=detail,
+                code=(answer and answer.code) or "",
+                request_id=(answer and answer.request_id) or "",
+                replayed=bool(getattr(answer, "repeated", False)),
+                signal="" if self.is_trial else signal or "",
+                refund=refund,
+            )
         )
 
-        alias = router.db_for_write(PaymentAttempt)
-        with transaction.atomic(using=alias):
-            if not self.current().filter(pk=self.pk, version=self.version).update(**columns):
-                raise LostRace
-            for move in moves:
-                move.store()
-            also()
-            if report_status := rules.report_status(self, after):
-                Report.file(self, report_status)
-            for entry in entries:
-                entry.refund, entry.made_version = refund, columns["version"]
-                entry.save(using=alias)
-        vars(self).update(columns, sessions=after.sessions)
-        origin.events.extend(entry for entry in entries if entry.signal)
-        if entries:
-            self._log(entries[0], needs_review=Event.NEEDS_REVIEW in events)
+    def become(
+        self,
+        status: str,
+        action: Action = Action.CHANGED,
+        *,
+        answer: Answer | CheckoutError | None = None,
+        detail: str = "",
+    ) -> None:
+        if self.status in FINAL and action != Action.NOT_RECEIVED:
+            raise ValueError(f"A {self.status} attempt cannot become {status}.")
+        has_ended_unpaid = status in (*FAILURES, Status.ABANDONED)
+        if has_ended_unpaid and self.status != Status.STARTED:
+            self.report(Status.EXPIRED if status == Status.ABANDONED else status)
 
-    def _apply(self, moves: Sequence[Move]) -> list[Move]:
-        """Make the moves in memory. An attempt that has ended also sets aside the sessions that waited for it."""
-        for move in moves:
-            move.apply()
-        self.sessions = sorted({*(move.session for move in moves), *self.sessions}, key=lambda each: each.pk)
-        waiting = [each for each in self.sessions if each.state == SessionState.WAITING and not self.is_open]
-        return [*moves, *(self._apply([each.set_aside() for each in waiting]) if waiting else ())]
+        self.status, self.is_open = status, (status in OPEN) or None
+        self.claim = self.claimed_at = self.failing_since = None
+        self.clear(*PAYMENT_REASONS)
+        self.watch()
 
-    def _consequences(self, after: PaymentAttempt, *, has_moves: bool) -> dict[str, Any]:
-        """The columns that follow from a change."""
-        now, columns = timezone.now(), dict[str, Any](version=self.version + 1)
-        if after.review_reasons != self.review_reasons:
-            columns.update(review_reasons=after.review_reasons, needs_review=bool(after.review_reasons))
-        if is_new_phase := (after.status, after.reference) != (self.status, self.reference):
-            columns.update(is_open=after.is_open, unanswered_since=None, polled_at=None)
-            if after.status == Status.ABANDONED and after.reference and not after.is_direct:
-                columns["watch_until"] = after.watch_until = now + schedule.HOSTED_WATCH
-        if is_new_phase or after.claimed_at != self.claimed_at:
-            columns["check_at"] = schedule.next_due(after, now, has_changed=True)
-        elif has_moves and (due := schedule.next_due(after, now, has_changed=True)):
-            columns["check_at"] = min(due, self.check_at or due)  # A visitor must not put the worker off.
-        return columns
+        signal = Event.COMPLETED if self.pays_order else None
+        if has_ended_unpaid:
+            signal = Event.ABANDONED if status == Status.ABANDONED else Event.FAILED
+        self.record(action, signal=signal, answer=answer, detail=detail)
 
-    def _log(self, entry: HistoryEntry, *, needs_review: bool) -> None:
-        facts = (entry.action, entry.route, f"{self.status} {entry.code}".strip())
-        if needs_review:
-            level, template = logging.ERROR, "Attempt %s by %s: %s, and needs review (%s)"
-            log(
-                level,
-                template,
-                *facts,
-                ", ".join(self.review_reasons),
-                attempt=self,
-                request_id=entry.request_id,
-            )
+    def complete(
+        self, doubts: Mapping[Reason, str], action: Action = Action.CHANGED, *, answer: Answer
+    ) -> None:
+        """The money is taken. It pays the order, unless there are `doubts` or the order is paid.
+
+        If a rival pays the order at this very moment, a unique constraint refuses the change. Make it again.
+        """
+        if any(each.pays_order for each in self.other_attempts()):
+            doubts = {**doubts, Reason.DUPLICATE: ""}
+        self.pays_order, self.booked_at = None if doubts else True, timezone.now()
+        self.become(Status.COMPLETED, action, answer=answer)
+        if doubts:
+            self.flag(doubts, detail=doubts.get(Reason.MISMATCH, ""))
+
+    def flag(
+        self,
+        reasons: Mapping[Reason, str],
+        *,
+        answer: Answer | None = None,
+        detail: str = "",
+        refund: Refund | None = None,
+    ) -> None:
+        """Put it before staff. Each reason comes with what is known about it."""
+        self.review_reasons, self.needs_review = {**self.review_reasons, **reasons}, True
+        self.record(Action.FLAGGED, signal=Event.NEEDS_REVIEW, answer=answer, detail=detail, refund=refund)
+
+    def clear(self, *reasons: Reason) -> None:
+        self.review_reasons = {key: known for key, known in self.review_reasons.items() if key not in reasons}
+        self.needs_review = bool(self.review_reasons)
+
+    def watch(self) -> None:
+        """Go on asking about an attempt that has ended, if money could still reach the shop through it."""
+        if self.status == Status.ABANDONED and not self.is_direct and self.reference:
+            self.watch_until = timezone.now() + schedule.HOSTED_WATCH
+        elif not self.is_open and any(each.may_keep_money_unseen for each in self.sessions):
+            self.watch_until = timezone.now() + schedule.SESSION_WATCH
         else:
-            log(logging.INFO, "Attempt %s by %s: %s", *facts, attempt=self, request_id=entry.request_id)
+            self.watch_until = None
+
+    def report(self, status: str) -> None:
+        """Have OBH told how it ended. The first report stands, since OBH never changes a final status."""
+        if self.is_reported:
+            now = timezone.now()
+            report = Report(attempt_id=self.pk, status=status, created_at=now, check_at=now)
+            Report.current().bulk_create([report], ignore_conflicts=True)
+
+
+def blocker(attempts: list[PaymentAttempt]) -> CheckoutError | None:
+    """Why the order of these attempts can take no more money: it is paid, or held."""
+    for attempt in sorted(attempts, key=lambda each: not each.pays_order):
+        if attempt.pays_order:
+            error = OrderAlreadyPaid(
+                f"{attempt} already pays this order. Do not charge again.", attempt=attempt
+            )
+            if attempt.outcome != Outcome.PAID:  # A receiver has put it before staff.
+                error.user_message = attempt.user_message
+            return error
+        if attempt.holds_order:
+            return PaymentConflict(f"{attempt} holds this order until staff reconcile it.", attempt=attempt)
+    return None
+
+
+def differences(**pairs: tuple[object, object]) -> str:
+    """What is stored about a mismatch. Each pair is our value, and then the provider's."""
+    return "; ".join(f"{name}: {ours} ≠ {theirs}" for name, (ours, theirs) in pairs.items() if ours != theirs)

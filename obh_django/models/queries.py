@@ -11,19 +11,10 @@ from django.db.models import Q, Value
 from django.utils.functional import cached_property
 
 from obh_django import validation
-from obh_django.models.states import TRANSITIONS
-from obh_django.providers.obh import Hosted
 from obh_django.validation import OrderIdentity
 
 if TYPE_CHECKING:
     from obh_django.models import PaymentAttempt
-
-#: `PaymentAttempt.can_be_synced`, as a filter.
-ASKABLE = (
-    Q(is_open=True)
-    | Q(check_at__isnull=False)
-    | Q(status__in=list(TRANSITIONS), reference__isnull=False, provider=Hosted.code)
-)
 
 
 def of_order(identity: OrderIdentity) -> Q:

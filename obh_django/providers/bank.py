@@ -64,6 +64,8 @@ class Bank(Provider):
     verify_within: ClassVar[timedelta | None]
     min_amount: ClassVar[int | None] = None
     max_amount: ClassVar[int | None] = None
+    #: Every amount is a multiple of this. It is 10 for a gateway that takes whole tomans.
+    amount_step: ClassVar[int] = 1
     needs_mobile: ClassVar[bool] = False
     #: Whether `open` passes `purchase.national_id` on, so that only that person's card can pay.
     checks_national_id: ClassVar[bool] = False
@@ -73,6 +75,11 @@ class Bank(Provider):
     shares_with_national_id: ClassVar[bool] = True
     #: Each `Callback.method` that buys on credit, as "BNPL" or "CREDIT". These need `confirm_delivery`.
     credit_methods: ClassVar[Mapping[str, str]] = {}
+    #: The numbers by which staff can find a payment in the gateway's panel, best first. Choose from
+    #: order_number, token, receipt, reference_number and trace_number. Every gateway has these two.
+    payment_numbers: ClassVar[tuple[str, ...]] = ("reference_number", "token")
+    #: The same for a refund, from order_number and reference. With none, staff look under its payment.
+    refund_numbers: ClassVar[tuple[str, ...]] = ()
     #: What no guide confirms, each with the step of a real payment that would, or None.
     assumptions: ClassVar[Mapping[str, TrialStep | None]] = {}
 

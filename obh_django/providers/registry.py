@@ -104,13 +104,22 @@ def in_use(account: Account) -> list[Provider]:
     """Those that the account's new payments call."""
     if banks := banks_of(account):
         return [*banks, Finance(account)] if account.reports() else [*banks]
-    return [Hosted(account)] if account.has_service_key() else []
+    return [Hosted(account)] if account.has_service_key() and not account.text("GATEWAYS") else []
+
+
+def require_named_gateways(account: Account) -> None:
+    """A shop that names its gateways must not have its payments go to hosted OBH on a host that lacks their secrets."""
+    if account.text("GATEWAYS") and not banks_of(account):
+        raise account.error(
+            "GATEWAYS", "names gateways, but none has credentials. Set them, or unset this for hosted OBH."
+        )
 
 
 def validate(account: Account) -> list[Bank]:
     """Raise ImproperlyConfigured unless the account can take a new payment. Return its banks."""
     require_importable()
-    banks = banks_of(account)
+    if not (banks := banks_of(account)):
+        require_named_gateways(account)
     if not banks or account.has_service_key() or account.reports():
         account.service_key()
     elif not account.text("SIMULATOR"):

@@ -1,168 +1,164 @@
-"""Delivers stored events as signals, so that each takes effect once."""
+"""How an attempt changes, and how the shop hears of each change exactly once.
+
+A change is committed together with a history entry, which holds its signal. The shop's receivers later run in one
+transaction with the note that the entry is delivered. Locks are taken in this order: history entry, order, attempt.
+"""
 
 import copy
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from traceback import TracebackException
-from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, Error, router, transaction
-from django.db.models import F, Q, QuerySet
+from django.db import DEFAULT_DB_ALIAS, connections, router, transaction
+from django.db import Error as DatabaseError
+from django.db.models import Q
 from django.urls import get_resolver
 from django.utils import timezone, translation
 
 from obh_django import signals
 from obh_django.exceptions import NeedsReview, RefusePayment
 from obh_django.logs import log
-from obh_django.models import (
-    Action,
-    BankSession,
-    Event,
-    HistoryEntry,
-    Origin,
-    PaymentAttempt,
-    Reason,
-    Refund,
-    Report,
-    Route,
-    Status,
-    balance,
-    schedule,
-)
-from obh_django.models.base import unindexed
+from obh_django.models import Action, Event, HistoryEntry, PaymentAttempt, Reason, Route, Status, schedule
 from obh_django.providers import registry
-from obh_django.services import orders
-from obh_django.services.transactions import after_commit, in_transaction, unbroken, write_alias
-from obh_django.text import one_line, without_secrets
+from obh_django.services.transactions import after_commit, in_transaction, unbroken, write_alias, writing
+from obh_django.text import without_secrets
 
-FAILURES_BEFORE_REVIEW = 5
+TRIES_BEFORE_REVIEW = 5
 _ENDINGS = (Event.FAILED, Event.ABANDONED)
 
 
 @contextmanager
-def delivering(route: Route, user: Any = None, note: str = "") -> Iterator[Origin]:
-    """Deliver the events that the block stores, after it has ended and its changes are committed."""
-    actor = "" if user is None else one_line(user.get_username() or "", 255)
-    origin = Origin(route=route, actor=actor, note="\n".join(one_line(s, 2000) for s in note.splitlines()))
+def locked(attempt: PaymentAttempt, *, entries: Iterable[HistoryEntry] = ()) -> Iterator[None]:
+    """The one way to change an attempt or its sessions. Make no call and run no receiver in it.
+
+    It reads them afresh, stores what the block assigns, and delivers the block's signals after the commit.
+    Name any history `entries` that the block changes. That waits for whoever is delivering them.
+    """
+    new_entries: list[HistoryEntry] = []
     try:
-        yield origin
+        with writing():
+            for entry in entries:
+                entry.refresh_from_db(from_queryset=HistoryEntry.current().select_for_update())
+            attempt.refresh_from_db(from_queryset=PaymentAttempt.current().select_for_update())
+            rows = [*attempt.sessions, attempt]
+            for row in rows:
+                row.track_changes()
+            attempt.new_entries = new_entries
+
+            yield
+
+            # Never later than it was, or a page that keeps reloading would keep the worker away.
+            due = attempt.next_check()
+            attempt.check_at = due and min(due, attempt.check_at or due)
+            for row in rows:
+                row.store_changes()
+            ours = _store(attempt, new_entries)
+    except Exception:
+        with suppress(DatabaseError, PaymentAttempt.DoesNotExist):
+            attempt.reload()  # The rollback has not undone what the block assigned.
+        raise
     finally:
-        if origin.events:
-            aliases = [_shop_alias(origin.events[0].attempt), write_alias()]
-            after_commit(aliases, partial(_deliver_and_catch_up, origin.events))
+        attempt.new_entries = None
+    for entry in new_entries:
+        _log_change(attempt, entry)
+    if ours:
+        after_commit([_shop_alias(attempt), write_alias()], partial(_deliver_ours, attempt, ours))
 
 
-def _deliver_and_catch_up(entries: list[HistoryEntry]) -> None:
-    """A receiver, here or in a rival process, may change the attempt that the caller holds."""
-    deliver(entries)
+def _store(attempt: PaymentAttempt, entries: list[HistoryEntry]) -> list[HistoryEntry]:
+    """Return those whose signals this thread is to deliver. The worker has other threads for that."""
+    ours = []
     for entry in entries:
-        with suppress(Error, PaymentAttempt.DoesNotExist):  # Nothing after the commit may fail the caller.
-            entry.attempt.catch_up()
+        if entry.signal and attempt.origin.route == Route.RETRY:
+            entry.deliver_at = entry.created_at
+        elif entry.signal:
+            entry.tries, entry.deliver_at = 1, entry.created_at + schedule.HEAD_START
+            ours.append(entry)
+        entry.save(using=write_alias())
+    return ours
 
 
-def undelivered() -> QuerySet[HistoryEntry]:
-    return HistoryEntry.current().filter(deliver_at__isnull=False)
+def _log_change(attempt: PaymentAttempt, entry: HistoryEntry) -> None:
+    if entry.action == Action.FLAGGED:
+        level, template = logging.ERROR, "Attempt %s by %s: %s, and needs review (%s)"
+        known = [", ".join(attempt.review_reasons)]
+    else:
+        level, template, known = logging.INFO, "Attempt %s by %s: %s", []
+    result = f"{entry.status} {entry.code}".strip()
+    log(
+        level,
+        template,
+        entry.action,
+        entry.route,
+        result,
+        *known,
+        attempt=attempt,
+        request_id=entry.request_id,
+    )
 
 
-def lease(entry: HistoryEntry) -> bool:
-    """Take the event for this process, and count a lease that ran out as a failure."""
-    now = timezone.now()
-    has_died = entry.is_leased and entry.deliver_at is not None and entry.deliver_at <= now
-    death = {"failures": entry.failures + 1, "last_error": "The process died while it delivered."}
-    unmoved = _still_waiting(entry).filter(due=entry.deliver_at)
-    with delivering(Route.RETRY) as origin, transaction.atomic(using=write_alias()):
-        is_ours = unmoved.update(
-            deliver_at=now + schedule.LEASE, is_leased=True, **(death if has_died else {})
-        )
-        if is_ours and has_died:
-            _review_failures(entry, origin)
-    return bool(is_ours)
+def _deliver_ours(attempt: PaymentAttempt, entries: list[HistoryEntry]) -> None:
+    for entry in entries:
+        _deliver(entry)
+    # A receiver may have changed the attempt that the caller holds. Nothing after the commit may fail the caller.
+    with suppress(DatabaseError, PaymentAttempt.DoesNotExist):
+        attempt.catch_up()
 
 
-def deliver(entries: list[HistoryEntry]) -> list[bool]:
-    """Try each event, and any that this leads to. Return whether each try succeeded; never raise."""
-    origin = Origin(route=Route.RECEIVER, events=list(entries))
-    results = []
-    for entry in origin.events:
-        try:
-            with translation.override(entry.attempt.language or translation.get_language()):
-                succeeded = _try_delivery(entry, origin)
-        except Exception:
-            log(logging.ERROR, "Could not deliver %s", entry.signal, attempt=entry.attempt, exc_info=True)
-            succeeded = False
-        if succeeded is not None:
-            results.append(succeeded)
-    return results
+def deliver_again(entry: HistoryEntry, *, due_by: datetime | None = None) -> bool | None:
+    """Count a try at a stored signal, and make it. Return whether it succeeded, or None if it was skipped."""
+    with writing():
+        waiting = _lock_if_free(entry)
+        if waiting is None or (due_by and waiting.deliver_at and waiting.deliver_at > due_by):
+            return None
+        waiting.write(tries=waiting.tries + 1, deliver_at=schedule.back_off(waiting.created_at))
+    if waiting.tries > TRIES_BEFORE_REVIEW and Reason.RECEIVER_FAILED not in entry.attempt.review_reasons:
+        with locked(entry.attempt):  # No earlier try lived to flag it.
+            _review_receivers(entry.attempt)
+    return _deliver(entry)
 
 
-def unsent_completions(attempt: PaymentAttempt) -> list[HistoryEntry]:
-    return list(undelivered().filter(attempt=attempt, signal=Event.COMPLETED))
+def _lock_if_free(entry: HistoryEntry) -> HistoryEntry | None:
+    """The entry, if it is undelivered. One that another process is delivering is skipped, since a receiver may hang."""
+    can_skip = connections[write_alias()].features.has_select_for_update_skip_locked
+    found = HistoryEntry.current().select_for_update(skip_locked=can_skip).filter(pk=entry.pk).first()
+    # SQLite reuses the id of a row that was rolled back.
+    is_same = found and (found.attempt_id, found.signal) == (entry.attempt_id, entry.signal)
+    return found if found and is_same and found.deliver_at else None
 
 
-@contextmanager
-def withdrawing_completion(attempt: PaymentAttempt) -> Iterator[tuple[bool, list[Reason]]]:
-    """A transaction that drops an undelivered `payment_completed`. Gives whether it did, and the reasons to clear."""
-    unsent = unsent_completions(attempt)
-    with transaction.atomic(using=write_alias()):
-        dropped = [_still_waiting(entry).update(deliver_at=None) for entry in unsent]
-        # Locks the attempt, so that a delivery which succeeds now is either seen here or sees the decision.
-        PaymentAttempt.current().filter(pk=attempt.pk).update(version=F("version"))
-        yield any(dropped), [] if _failing(attempt).exists() else [Reason.RECEIVER_FAILED]
-
-
-def _still_waiting(entry: HistoryEntry) -> QuerySet[Any]:
-    # Not by id alone: SQLite reuses the id of a row that was rolled back.
-    same = HistoryEntry.current().alias(due=unindexed("deliver_at"), owner=unindexed("attempt_id"))
-    return same.filter(pk=entry.pk, owner=entry.attempt_id, signal=entry.signal, due__isnull=False)
-
-
-def _failing(attempt: PaymentAttempt) -> QuerySet[HistoryEntry]:
-    return undelivered().filter(attempt=attempt, failures__gte=FAILURES_BEFORE_REVIEW)
-
-
-def _review_failures(entry: HistoryEntry, origin: Origin) -> PaymentAttempt:
-    """Keep the attempt before staff for as long as one of its signals keeps failing. Return it, locked."""
-    attempt = PaymentAttempt.current().select_for_update().get(pk=entry.attempt_id)
-    failing = _failing(attempt).first()
-    flagged = Reason.RECEIVER_FAILED in attempt.review_reasons
-    if failing and not flagged:
-        error = f"{failing.signal}: {failing.last_error}"
-        attempt.change(origin, Action.FLAGGED, detail=error, flag={Reason.RECEIVER_FAILED: error})
-    elif flagged and not failing:
-        attempt.change(origin, Action.RECOVERED, clear=[Reason.RECEIVER_FAILED])
-    return attempt
-
-
-def _try_delivery(entry: HistoryEntry, origin: Origin) -> bool | None:
-    """Return None if someone else delivered it first, or it waits for a refund."""
+def _deliver(entry: HistoryEntry) -> bool | None:
+    """Make a try that has been counted. A receiver's error is recorded, and never raised."""
     try:
         _import_receivers()
-        with ExitStack() as marking:
-            marking.enter_context(transaction.atomic(using=write_alias()))
-            # The mark comes first: its row lock makes a rival wait, and then find nothing left to do.
-            if not _still_waiting(entry).update(
-                deliver_at=None, delivered_at=timezone.now(), is_leased=False
-            ):
+        with _in_language_of(entry.attempt), ExitStack() as marking:
+            marking.enter_context(writing())
+            if (waiting := _lock_if_free(entry)) is None:
                 return None
-            # Not locked: a checkout locks the order and then the attempt, and receivers lock the order.
+            # The attempt is read and not locked, since receivers lock the order, which comes first.
             attempt = PaymentAttempt.current().get(pk=entry.attempt_id)
-            has_changed = attempt.version != entry.made_version
-            if entry.signal == Event.COMPLETED and has_changed and balance.is_being_refunded(attempt):
-                entry.write(deliver_at=timezone.now() + schedule.LEASE, delivered_at=None)
+            if entry.signal == Event.COMPLETED and attempt.is_being_refunded():
+                # The goods wait until it is known whether the money has gone back. That was no try.
+                waiting.write(tries=waiting.tries - 1, deliver_at=timezone.now() + schedule.SHORTEST_GAP)
                 return None
-            if Reason.RECEIVER_FAILED in attempt.review_reasons:
-                attempt = _review_failures(entry, origin)
+            waiting.write(deliver_at=None, delivered_at=timezone.now())
             with _receivers_transaction(attempt, commit_mark=marking.close):
-                _send(entry, attempt)
+                _send(waiting, attempt)
     except Exception as error:
-        return _note_failure(entry, error, origin)
+        try:
+            return _note_failure(entry, error)
+        except Exception:  # The try is counted, so the worker makes another.
+            log(logging.ERROR, "Could not deliver %s", entry.signal, attempt=entry.attempt, exc_info=True)
+            return False
     return True
 
 
 @contextmanager
 def _receivers_transaction(attempt: PaymentAttempt, *, commit_mark: Callable[[], None]) -> Iterator[None]:
+    """If orders are in another database, its transaction commits first, and the delivery's mark right after."""
     shop = _shop_alias(attempt)
     with ExitStack() as blocks:
         if shop != write_alias():
@@ -178,48 +174,79 @@ def _receivers_transaction(attempt: PaymentAttempt, *, commit_mark: Callable[[],
 
 def _send(entry: HistoryEntry, attempt: PaymentAttempt) -> None:
     superseded = entry.signal in _ENDINGS and _is_superseded(entry, attempt)
-    extra = (
-        {"refund": Refund.current().get(pk=entry.refund_id or 0)} if entry.signal == Event.REFUNDED else {}
-    )
+    extra = {}
+    if entry.signal == Event.REFUNDED:
+        extra["refund"] = attempt.read_refunds().get(pk=entry.refund_id or 0)
     getattr(signals, entry.signal).send(PaymentAttempt, attempt=attempt, superseded=superseded, **extra)
-    if entry.signal == Event.COMPLETED and attempt.is_reported:
-        Report.file(attempt, Status.COMPLETED)
+
+    if Reason.RECEIVER_FAILED in attempt.review_reasons:
+        with locked(attempt):
+            _review_receivers(attempt)
+    if entry.signal == Event.COMPLETED:
+        attempt.report(Status.COMPLETED)
 
 
-def _note_failure(entry: HistoryEntry, error: Exception, origin: Origin) -> bool:
-    """Return whether the event is done with all the same."""
-    words, row = _words_of(error, entry.attempt), _still_waiting(entry)
-    with transaction.atomic(using=write_alias()):
-        is_objection = isinstance(error, NeedsReview) and entry.signal == Event.COMPLETED
-        if is_objection and row.update(deliver_at=None, is_leased=False):
-            attempt = _review_failures(entry, origin)
-            attempt.change(origin, Action.FLAGGED, detail=words, flag={Reason.OBJECTION: words})
-            return True
-        last_error = f"{type(error).__name__}: {words}".strip()
-        if is_undelivered := row.update(failures=F("failures") + 1, last_error=last_error, is_leased=False):
-            failed = HistoryEntry.current().get(pk=entry.pk)  # Rivals may have failed too.
-            row.update(deliver_at=schedule.next_due(failed, timezone.now()))
-            _review_failures(entry, origin)
-    culprit = "A receiver" if is_undelivered else "A receiver or an on_commit callback"
-    log(logging.ERROR, "%s of %s failed", culprit, entry.signal, attempt=entry.attempt, exc_info=True)
-    return not is_undelivered
+def _is_superseded(entry: HistoryEntry, attempt: PaymentAttempt) -> bool:
+    has_money = Q(status=Status.COMPLETED, refunded_at=None)
+    rivals = attempt.siblings().filter(Q(number__gt=attempt.number) | has_money)
+    earlier_endings = HistoryEntry.current().filter(attempt=attempt, signal__in=_ENDINGS, pk__lt=entry.pk)
+    return rivals.exists() or earlier_endings.exists()
 
 
-def ask_before_capture(session: BankSession) -> str | None:
+def _note_failure(entry: HistoryEntry, error: Exception) -> bool:
+    """Return whether the signal is done with all the same."""
+    attempt = PaymentAttempt.current().get(pk=entry.attempt_id)
+    words = _words_of(error, attempt)
+    is_objection = isinstance(error, NeedsReview) and entry.signal == Event.COMPLETED
+    with locked(attempt, entries=[entry]):
+        # If it is delivered, the error came from a callback that a receiver left for the commit.
+        is_delivered = entry.deliver_at is None
+        if is_objection and not is_delivered:
+            entry.write(deliver_at=None)
+            attempt.flag({Reason.OBJECTION: words}, detail=words)
+        elif not is_delivered:
+            entry.write(last_error=f"{type(error).__name__}: {words}".strip())
+        _review_receivers(attempt)
+    if is_delivered or not is_objection:
+        culprit = "A receiver or an on_commit callback" if is_delivered else "A receiver"
+        log(logging.ERROR, "%s of %s failed", culprit, entry.signal, attempt=attempt, exc_info=True)
+    return is_delivered or is_objection
+
+
+def _review_receivers(attempt: PaymentAttempt) -> None:
+    """Under the lock: keep the attempt before staff for as long as one of its signals keeps failing."""
+    failing = attempt.undelivered_signals().filter(tries__gte=TRIES_BEFORE_REVIEW).first()
+    is_flagged = Reason.RECEIVER_FAILED in attempt.review_reasons
+    if failing and not is_flagged:
+        error = f"{failing.signal}: {failing.last_error or 'The process died while it delivered.'}"
+        attempt.flag({Reason.RECEIVER_FAILED: error}, detail=error)
+    elif is_flagged and not failing:
+        attempt.clear(Reason.RECEIVER_FAILED)
+        attempt.record(Action.RECOVERED)
+
+
+def undelivered_completions(attempt: PaymentAttempt) -> list[HistoryEntry]:
+    return list(attempt.undelivered_signals().filter(signal=Event.COMPLETED))
+
+
+def drop_completion(attempt: PaymentAttempt) -> None:
+    """Under a lock that names `undelivered_completions`: the shop must not fulfil an order whose money is back."""
+    for entry in undelivered_completions(attempt):
+        entry.write(deliver_at=None)
+    if not attempt.undelivered_signals().filter(tries__gte=TRIES_BEFORE_REVIEW).exists():
+        attempt.clear(Reason.RECEIVER_FAILED)
+
+
+def ask_before_capture(attempt: PaymentAttempt) -> str | None:
     """The shop's reason for refusing a claimed payment, if it has one. This question is not stored."""
     try:
         _import_receivers()
-        if signals.before_capture.has_listeners(PaymentAttempt) and not session.read_open_verifies():
-            attempt = copy.copy(session.attempt)
-            vars(attempt).pop("order", None)
-            with translation.override(attempt.language or translation.get_language()):
-                signals.before_capture.send(PaymentAttempt, attempt=attempt, superseded=False)
+        with _in_language_of(attempt):
+            signals.before_capture.send(PaymentAttempt, attempt=copy.copy(attempt), superseded=False)
     except RefusePayment as refusal:
-        return _words_of(refusal, session.attempt)
+        return _words_of(refusal, attempt)
     except Exception:
-        log(
-            logging.ERROR, "A receiver of %s failed", "before_capture", attempt=session.attempt, exc_info=True
-        )
+        log(logging.ERROR, "A receiver of %s failed", "before_capture", attempt=attempt, exc_info=True)
     return None
 
 
@@ -228,16 +255,13 @@ def _import_receivers() -> None:
     get_resolver().url_patterns  # noqa: B018
 
 
+def _in_language_of(attempt: PaymentAttempt) -> AbstractContextManager[None]:
+    return translation.override(attempt.language or translation.get_language())
+
+
 def _words_of(error: Exception, attempt: PaymentAttempt) -> str:
     words = str(TracebackException.from_exception(error))  # Unlike str(error), this cannot raise.
     return registry.redact(without_secrets(words, [attempt.national_id]), attempt.merchant)
-
-
-def _is_superseded(entry: HistoryEntry, attempt: PaymentAttempt) -> bool:
-    has_money = Q(status=Status.COMPLETED, refunded_at=None)
-    rivals = orders.siblings(attempt).filter(Q(number__gt=attempt.number) | has_money)
-    earlier_endings = HistoryEntry.current().filter(attempt=attempt, signal__in=_ENDINGS, pk__lt=entry.pk)
-    return rivals.exists() or earlier_endings.exists()
 
 
 def _shop_alias(attempt: PaymentAttempt) -> str:

@@ -1,8 +1,9 @@
-"""The three decisions about a refund. One that goes through a bank is stored before `refunding` sends it."""
+"""A refund is stored before it is sent, and is never sent again: an unclear one is looked up, or goes to staff."""
 
 import hashlib
+import logging
+from contextlib import suppress
 from decimal import Decimal
-from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -12,25 +13,26 @@ from django.utils.translation import gettext as _
 
 from obh_django import dates, validation
 from obh_django.exceptions import ReconciliationError
+from obh_django.logs import log
 from obh_django.models import (
     Action,
-    Origin,
+    Event,
+    HistoryEntry,
     PaymentAttempt,
     Reason,
     Refund,
     RefundStatus,
-    Route,
+    SessionState,
     Status,
-    balance,
-    schedule,
 )
-from obh_django.models.session import new_order_number
-from obh_django.providers import Bank, registry
-from obh_django.services import calling
-from obh_django.services.bank import refunding
-from obh_django.services.calling import Condition
-from obh_django.services.decisions import Decision
-from obh_django.services.outbox import delivering
+from obh_django.models.base import new_order_number
+from obh_django.models.choices import PAYMENT_REASONS
+from obh_django.providers import Declined, Refunded, RefundRequest, registry
+from obh_django.providers.values import Answer
+from obh_django.services import calls, outbox
+from obh_django.services.calls import NO_ANSWER, Wait
+from obh_django.services.decisions import decided_by, deciding, require
+from obh_django.services.outbox import locked
 from obh_django.services.transactions import refuse_in_any_transaction, write_alias
 
 Amount = int | Decimal | str | None
@@ -45,21 +47,36 @@ def why_not_refund(attempt: PaymentAttempt) -> str | None:
 def why_not_send(attempt: PaymentAttempt) -> str | None:
     bank = registry.BANKS.get(attempt.provider)
     if attempt.status == Status.COMPLETED and not (bank and bank.defines("refund")):
-        return _("This provider cannot refund. Return the money yourself, and record it with mark_refunded.")
+        return _("This gateway cannot refund. Return the money yourself, and then mark it refunded.")
     if Reason.REPLAYED in attempt.review_reasons:
         return _("This receipt may be another payment's, so a refund could return someone else's money.")
     return why_not_refund(attempt)
 
 
 def why_the_bank_cannot(attempt: PaymentAttempt, rials: int) -> str | None:
-    """What would stop this refund if it were sent now, such as a bank that only reverses a whole payment."""
-    refund = Refund(attempt=attempt, amount=rials, created_at=timezone.now())
+    """What would stop this refund if it were sent now, such as a gateway that only reverses a whole payment."""
     try:
-        bank = calling.bank_of(attempt, attempt.provider)
+        bank = calls.bank_of(attempt, attempt.provider)
         bank.validate()
-        return bank.why_not_refund(refunding.request_for(refund))
+        return bank.why_not_refund(
+            _request_for(Refund(attempt=attempt, amount=rials, created_at=timezone.now()))
+        )
     except ImproperlyConfigured as error:
         return str(error)
+
+
+def why_not_settle(refund: Refund, *, succeeded: bool) -> str | None:
+    if refund.status != RefundStatus.PENDING:
+        return _("This refund is no longer pending.")
+    if refund.is_being_sent:
+        return _("This refund is still being sent. Look again in two minutes.")
+    if not succeeded and refund.may_be_in_flight and refund.reference:
+        return _(
+            "The bank has registered this refund, and may still make it. Wait until three days after it was sent."
+        )
+    if not succeeded and refund.may_be_in_flight:
+        return _("The bank may still act on this refund. Wait until five minutes after it was sent.")
+    return None
 
 
 def refund_payment(
@@ -71,52 +88,40 @@ def refund_payment(
     note: str = "",
     version: int | None = None,
 ) -> PaymentAttempt:
-    """Return money through the bank: `amount`, or all that is left. The same `key` is the same refund."""
-    attempt = PaymentAttempt.reread(attempt)
+    """Return money through the gateway: `amount`, or all that is left. The same `key` is the same refund."""
+    attempt = decided_by(attempt, user, note)
     refuse_in_any_transaction("refund_payment")
     digest = digest_of(key)
-    refund = Refund(key=digest, order_number=new_order_number(), created_at=timezone.now())
+    with locked(attempt):
+        if digest and (earlier := attempt.read_refunds().filter(key=digest).first()):
+            _require_a_true_repeat(earlier, amount)
+            return attempt
+        require(attempt, why_not_send, version)
+        rials = _within_what_is_left(attempt, amount)
+        bank = calls.bank_of(attempt, attempt.provider)
+        if problem := why_the_bank_cannot(attempt, rials):
+            raise _refusal(attempt, problem)
+        refund = _store(attempt, rials, key=digest, order_number=new_order_number())
+        attempt.record(Action.REFUND_SENT, refund=refund)
+
+    attempt.by(attempt.origin.route, user)  # The note stands once in the history.
     try:
-        decision = Decision(attempt, why_not_send, user, note, version)
-        attempt = refund.attempt = decision.attempt
-        bank = calling.bank_of(attempt, attempt.provider)
-        decision.apply(partial(_store, refund, amount, bank))
-    except ReconciliationError:
-        # Whatever stands in the way may be this very refund, sent a moment ago.
-        if (earlier := _under_the_same_key(refund, attempt)) is None:
-            raise
-        attempt.reload()
-        if earlier.status == RefundStatus.FAILED:
-            raise _refusal(attempt, earlier.detail) from None
-        return attempt
-
-    with delivering(Route.RECONCILIATION, decision.user) as origin:
-        refusal = refunding.send(refund, bank, origin)
-    if isinstance(refusal, refunding.NeverSent):
-        problem = _("The refund was not sent, so it is safe to try again. %(why)s") % {"why": refusal.message}
-        raise ReconciliationError(problem, attempt=attempt)
-    if refusal:
-        raise _refusal(attempt, refusal.message, refusal.code)
-    return attempt
-
-
-def _under_the_same_key(refund: Refund, attempt: PaymentAttempt) -> Refund | None:
-    return balance.refunds(attempt).filter(key=refund.key).first() if refund.key else None
-
-
-def _store(refund: Refund, amount: Amount, bank: Bank, origin: Origin) -> None:
-    attempt = refund.attempt
-    if _under_the_same_key(refund, attempt):
-        raise ReconciliationError("This refund is already stored.", attempt=attempt)
-    refund.amount = _within_what_is_left(attempt, amount)
-    if problem := why_the_bank_cannot(attempt, refund.amount):
-        raise _refusal(attempt, problem)
-    if (known := Condition.of(bank)).is_silent or known.pause:
-        raise ReconciliationError(
-            _("The bank is down, so nothing was sent. Try again later."), attempt=attempt
+        answer = calls.call(
+            bank, "refund", _request_for(refund), wait=Wait.shop(attempt.merchant), attempt=attempt
         )
-    refund.check_at = timezone.now() + schedule.LEASE  # In case this process dies.
-    attempt.change(origin, Action.REFUND_SENT, refund=refund, also=partial(refund.save, using=write_alias()))
+    except NO_ANSWER as error:
+        if not calls.was_sent(error):
+            _record(refund, Declined(message=str(error)), frees_key=True)
+            problem = _("The refund was not sent, so it is safe to try again. %(why)s") % {"why": error}
+            raise ReconciliationError(problem, attempt=attempt) from None
+        answer = Refunded(is_final=False, message=str(error))
+    _record(refund, answer)
+    if isinstance(answer, Declined):
+        raise _refusal(attempt, answer.message, answer.code)
+    with suppress(*NO_ANSWER):
+        if refund.status == RefundStatus.PENDING:
+            _look_up(refund, Wait.page(attempt.merchant, insists=True))
+    return attempt
 
 
 def mark_refunded(
@@ -128,56 +133,169 @@ def mark_refunded(
     version: int | None = None,
 ) -> PaymentAttempt:
     """Record money that was returned elsewhere: `amount`, or all that is left."""
-    decision = Decision(attempt, why_not_refund, user, note, version)
-    attempt = decision.attempt
-
-    def record(origin: Origin) -> None:
-        refund = Refund(
-            attempt=attempt, amount=_within_what_is_left(attempt, amount), created_at=timezone.now()
-        )
-        refunding.end(refund, RefundStatus.SUCCEEDED, origin, Action.REFUNDED)
-
-    return decision.apply(record)
+    attempt = decided_by(attempt, user, note)
+    is_whole = amount is None or validation.amount(amount) >= attempt.left_to_refund
+    with deciding(
+        attempt, why_not_refund, version, entries=outbox.undelivered_completions(attempt) if is_whole else ()
+    ):
+        _succeed(_store(attempt, _within_what_is_left(attempt, amount)), Action.REFUNDED)
+    return attempt
 
 
 def settle_refund(
     refund: Refund, *, succeeded: bool, user: Any = None, note: str = "", version: int | None = None
 ) -> PaymentAttempt:
-    """Record what staff found, in the bank's own panel, about a refund that is pending."""
+    """Record what staff found, in the gateway's own panel, about a refund that is pending."""
     if not isinstance(refund, Refund) or not isinstance(succeeded, bool):
         raise TypeError("Expected one of attempt.refunds, and succeeded=True or False.")
+    attempt = decided_by(PaymentAttempt(pk=refund.attempt_id), user, note)
+    with locked(attempt, entries=_signals_at_stake(attempt)):
+        current = attempt.read_refunds().get(pk=refund.pk)
+        require(attempt, lambda _attempt: why_not_settle(current, succeeded=succeeded), version)
+        if succeeded:
+            _succeed(current, Action.REFUND_DONE)
+        else:
+            _fail(current)
+    return attempt
 
-    def obstacle(attempt: PaymentAttempt) -> str | None:
-        return why_not_settle(balance.refunds(attempt).get(pk=refund.pk), succeeded=succeeded)
 
-    decision = Decision(PaymentAttempt.current().get(pk=refund.attempt_id), obstacle, user, note, version)
-    status = RefundStatus.SUCCEEDED if succeeded else RefundStatus.FAILED
-    return decision.apply(
-        lambda origin: refunding.end(balance.refunds(decision.attempt).get(pk=refund.pk), status, origin)
-    )
+def look_up_pending(attempt: PaymentAttempt, wait: Wait) -> None:
+    for refund in attempt.pending_refunds():
+        if not refund.is_being_sent:
+            _look_up(refund, wait)
 
 
-def why_not_settle(refund: Refund, *, succeeded: bool) -> str | None:
-    if refund.status != RefundStatus.PENDING:
-        return _("This refund is no longer pending.")
-    if not (refund.detail or refund.reference) and timezone.now() < refund.created_at + schedule.LEASE:
-        return _("This refund is still being sent. Look again in two minutes.")
-    if not succeeded and refund.may_be_in_flight and refund.reference:
-        return _(
-            "The bank has registered this refund, and may still make it. Wait until three days after it was sent."
+def can_look_up(refund: Refund) -> bool:
+    bank = registry.installed(refund.attempt.provider)(refund.attempt.merchant)
+    return bank.can_look_up(_request_for(refund))
+
+
+def _look_up(refund: Refund, wait: Wait) -> None:
+    attempt = refund.attempt
+    if not can_look_up(refund):
+        with locked(attempt):
+            if refund in attempt.pending_refunds():
+                flag_unclear(refund)
+        return
+    may_be_in_flight = refund.may_be_in_flight
+    bank = calls.bank_of(attempt, attempt.provider)
+    answer = calls.ask(bank, "look_up_refund", _request_for(refund), wait=wait, attempt=attempt)
+    # A gateway that has not heard of a refund may be about to, unless it has given it a reference.
+    if isinstance(answer, Refunded) or refund.reference or not may_be_in_flight:
+        _record(refund, answer)
+
+
+def flag_unclear(refund: Refund) -> None:
+    """Under the lock."""
+    if Reason.REFUND_UNCLEAR not in refund.attempt.review_reasons:
+        refund.attempt.flag({Reason.REFUND_UNCLEAR: refund.detail}, refund=refund)
+
+
+def _record(refund: Refund, answer: Refunded | Declined, *, frees_key: bool = False) -> None:
+    attempt = refund.attempt
+    is_made = isinstance(answer, Refunded) and answer.is_final
+    attempt.catch_up()
+    with locked(attempt, entries=_signals_at_stake(attempt) if is_made else ()):
+        refund.status, refund.reference = (
+            attempt.read_refunds().values_list("status", "reference").get(pk=refund.pk)
         )
-    if not succeeded and refund.may_be_in_flight:
-        return _("The bank may still act on this refund. Wait until five minutes after it was sent.")
-    return None
+        refund.write(reference=getattr(answer, "reference", "") or refund.reference, detail=answer.message)
+        if refund.status == RefundStatus.PENDING and is_made:
+            _succeed(refund, Action.REFUND_DONE, answer)
+        elif refund.status == RefundStatus.PENDING and isinstance(answer, Declined):
+            refund.write(key=None if frees_key else refund.key)
+            _fail(refund, answer)
+        elif is_made and refund.status == RefundStatus.FAILED:
+            log(
+                logging.ERROR,
+                "The gateway made a refund that staff have settled as not made",
+                attempt=attempt,
+            )
+        elif isinstance(answer, Declined) and refund.status == RefundStatus.SUCCEEDED:
+            log(logging.ERROR, "The gateway denies a refund that staff have settled as made", attempt=attempt)
+
+
+def _signals_at_stake(attempt: PaymentAttempt) -> list[HistoryEntry]:
+    """A whole refund drops an undelivered `payment_completed`, so it must wait for whoever is delivering that."""
+    return outbox.undelivered_completions(attempt) if attempt.is_being_refunded() else []
+
+
+def _store(attempt: PaymentAttempt, rials: int, **sent_as: object) -> Refund:
+    refund = Refund(attempt=attempt, amount=rials, created_at=timezone.now(), **sent_as)
+    refund.save(using=write_alias())
+    attempt.refunding_sum += rials
+    return refund
+
+
+def _succeed(refund: Refund, action: Action, answer: Answer | None = None) -> None:
+    attempt = refund.attempt
+    refund.write(status=RefundStatus.SUCCEEDED, completed_at=timezone.now())
+    _end(refund)
+    attempt.refunded_sum += refund.amount
+    if attempt.refunded_sum >= (attempt.received_amount or 0):
+        attempt.pays_order, attempt.refunded_at = None, timezone.now()
+        attempt.clear(*PAYMENT_REASONS)
+        outbox.drop_completion(attempt)
+        attempt.report(Status.CANCELLED)
+    attempt.record(action, signal=Event.REFUNDED, answer=answer, refund=refund)
+
+    # A failed refund is made good by a later one of the same amount, or of all that is left.
+    for failed in attempt.read_refunds().filter(needs_review=True):
+        if attempt.refunded_at or (failed.pk < refund.pk and failed.amount == refund.amount):
+            failed.write(needs_review=False)
+    if not attempt.read_refunds().filter(needs_review=True).exists():
+        attempt.clear(Reason.REFUND_FAILED)
+
+
+def _fail(refund: Refund, answer: Answer | None = None) -> None:
+    refund.write(status=RefundStatus.FAILED, needs_review=True)
+    _end(refund)
+    refund.attempt.record(Action.REFUND_FAILED, answer=answer, refund=refund)
+    refund.attempt.flag({Reason.REFUND_FAILED: answer.message if answer else ""}, refund=refund)
+
+
+def _end(refund: Refund) -> None:
+    refund.attempt.refunding_sum -= refund.amount
+    if not refund.attempt.refunding_sum:
+        refund.attempt.clear(Reason.REFUND_UNCLEAR)
+
+
+def _require_a_true_repeat(earlier: Refund, amount: Amount) -> None:
+    attempt, has_failed = earlier.attempt, earlier.status == RefundStatus.FAILED
+    left_without_it = attempt.left_to_refund + (0 if has_failed else earlier.amount)
+    if earlier.amount != (left_without_it if amount is None else validation.amount(amount)):
+        problem = _("This key already names a refund of %(amount)s rials. Another refund needs another key.")
+        raise ReconciliationError(
+            problem % {"amount": dates.local_digits(f"{earlier.amount:,}")}, attempt=attempt
+        )
+    if has_failed:
+        raise _refusal(attempt, earlier.detail)
 
 
 def _within_what_is_left(attempt: PaymentAttempt, amount: Amount) -> int:
-    most = balance.left(attempt)
+    most = attempt.left_to_refund
     rials = most if amount is None else validation.amount(amount)
-    if rials > most or (not most and balance.pending_refunds(attempt).exists()):
+    if rials > most or (not most and attempt.refunding_sum):
         problem = _("Only %(left)s rials are left to refund, counting refunds that are pending.")
         raise ReconciliationError(problem % {"left": dates.local_digits(f"{most:,}")}, attempt=attempt)
     return rials
+
+
+def _request_for(refund: Refund) -> RefundRequest:
+    attempt = refund.attempt
+    standing = attempt.read_refunds().exclude(status=RefundStatus.FAILED)
+    earlier = [each for each in standing if refund.pk is None or each.pk < refund.pk]
+    return RefundRequest(
+        purchase=attempt.sessions_in(SessionState.TAKEN)[0].purchase(),
+        order_number=refund.order_number or 0,
+        amount=refund.amount,
+        left=(attempt.received_amount or 0) - sum(each.amount for each in earlier) - refund.amount,
+        sent_before=sum(each.amount for each in earlier if each.order_number),
+        pending_before=sum(each.status == RefundStatus.PENDING for each in earlier),
+        paid_at=attempt.completed_at or attempt.created_at,
+        created_at=refund.created_at,
+        reference=refund.reference,
+    )
 
 
 def digest_of(key: object) -> str | None:
@@ -189,7 +307,5 @@ def digest_of(key: object) -> str | None:
 
 
 def _refusal(attempt: PaymentAttempt, why: str, code: str | None = None) -> ReconciliationError:
-    message = _("Nothing was refunded. %(why)s") % {"why": why}
-    if "mark_refunded" not in why:
-        message += " " + _("If you return the money another way, record it with mark_refunded.")
-    return ReconciliationError(message, attempt=attempt, code=code)
+    problem = _("Nothing was refunded. %(why)s If you return the money another way, mark it refunded.")
+    return ReconciliationError(problem % {"why": why}, attempt=attempt, code=code)

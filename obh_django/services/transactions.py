@@ -1,4 +1,4 @@
-"""Each of the app's transactions starts with a write, since SQLite will not wait for a lock after a read."""
+"""The app's transactions, and how they get on with the caller's."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +11,17 @@ from obh_django.models import PaymentAttempt
 
 def write_alias() -> str:
     return router.db_for_write(PaymentAttempt)
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """A transaction in which `select_for_update()` can be relied on."""
+    alias = write_alias()
+    with transaction.atomic(using=alias):
+        # SQLite has no row locks, and will not wait for its one lock after a read. A write of no rows takes it.
+        if connections[alias].vendor == "sqlite":
+            PaymentAttempt.current().filter(pk=0).update(version=0)
+        yield
 
 
 def in_transaction(alias: str) -> bool:
@@ -59,7 +70,7 @@ def after_commit(aliases: list[str], action: Callable[[], object]) -> None:
     for alias in aliases:
         if in_transaction(alias):
             others = [other for other in aliases if other != alias]
-            # A manual transaction has no hook, so there retry-pending steps in.
+            # A manual transaction has no hook, so there the worker steps in.
             if connections[alias].in_atomic_block:
                 transaction.on_commit(partial(after_commit, others, action), using=alias)
             return

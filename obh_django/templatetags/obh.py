@@ -38,16 +38,15 @@ def bank_name(code: str) -> str:
 
 @register.filter
 def bank_reference(attempt: PaymentAttempt) -> str:
-    """The number to quote to the bank. Its reference can be lost with an answer, and its order number cannot."""
+    """The number to quote to the gateway. Its reference can be lost with an answer, and then another will do."""
     session = None if attempt.reference_number else taken_session(attempt)
-    return str(session.order_number) if session else attempt.reference_number
+    return next(iter(session.numbers.values()), "") if session else attempt.reference_number
 
 
 @register.filter
 def taken_session(attempt: PaymentAttempt) -> BankSession | None:
-    """Private: the visit to a bank that the attempt's receipt is for."""
-    has_one = attempt.is_direct and attempt.completed_at
-    return attempt.read_sessions().filter(state=SessionState.TAKEN).first() if has_one else None
+    """Private: the session that the attempt's receipt is for."""
+    return next((each for each in attempt.sessions if each.state == SessionState.TAKEN), None)
 
 
 def _in_unit(amount: object, unit: str, label: str) -> str:

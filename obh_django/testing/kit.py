@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 from unittest import TestCase as PlainTestCase
+from unittest import mock
 
 from django.conf import settings
 from django.db.models import F
@@ -40,11 +41,13 @@ class OBH:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            real_now, self._ahead = timezone.now, timedelta()
+            stack.enter_context(mock.patch.object(timezone, "now", lambda: real_now() + self._ahead))  # noqa: PT008
             self.server = stack.enter_context(StandIn())
             self.server.ledger.return_urls = [sandbox.return_url()]
             self.server.ledger.clock = lambda: timezone.now().timestamp()
             sandbox.add_stand_ins(self.server)
-            plain, further = sandbox.plain_settings(self.server), sandbox.further_accounts(self.server)
+            plain, further = sandbox.projects_own_settings(self.server), sandbox.further_accounts(self.server)
             stack.enter_context(override_settings(**plain, OBH_ACCOUNTS=further))
             self._stack = stack.pop_all()
         return self
@@ -56,6 +59,14 @@ class OBH:
         """New checkouts go straight to these banks, tried in this order. With none, they go to hosted OBH."""
         self._require(banks)
         self._set(sandbox.plain_settings(self.server, banks))
+
+    def use_hosted(self) -> None:
+        """New checkouts go to hosted OBH."""
+        self.use_bank()
+
+    def advance(self, **duration: float) -> None:
+        """Move the clock of the app and the stand-ins forward. It takes the arguments of `timedelta`."""
+        self._ahead += timedelta(**duration)
 
     def add_account(self, name: str, *banks: str) -> None:
         """Add a merchant account with credentials of its own at these banks. With none, it is hosted."""
@@ -79,9 +90,7 @@ class OBH:
 
         payments = list(self.server.ledger.payments.values())
         has_banks = any(bank.payments for bank in self.banks.values())
-        for session in (
-            BankSession.current().exclude(state="unopened").select_related("attempt") if has_banks else ()
-        ):
+        for session in BankSession.current().select_related("attempt") if has_banks else ():
             if payment := self.banks[session.bank].by_token(session.whole_token):
                 payments.append(
                     {
@@ -139,7 +148,7 @@ class OBH:
         """The customer closes the bank's tab, and the attempt ages until `retry-pending` abandons it."""
         attempt = self._find(target)
         self._at_the_bank(attempt)
-        age = 2 * attempt.merchant.checkout_window() + timedelta(seconds=1)
+        age = 2 * attempt.window + timedelta(seconds=1)
         attempt.current().filter(pk=attempt.pk).update(created_at=F("created_at") - age)
         self.retry_pending(attempt.order_id)
         return self._find(attempt)
@@ -172,12 +181,14 @@ class OBH:
 
     def come_up(self) -> None:
         """End the outage, and any other fault. The shop knows it at once."""
-        from obh_django.models import PaymentAttempt, ProviderState
+        from obh_django.models import Breaker, PaymentAttempt
 
         for faults in (self.server.faults, *self.server.own_faults.values()):
             faults.clear()
-        ProviderState.current().delete()
-        PaymentAttempt.current().exclude(polled_at=None).update(polled_at=None)
+        Breaker.current().delete()
+        PaymentAttempt.current().exclude(polled_at=None, opening_at=None).update(
+            polled_at=None, opening_at=None
+        )
 
     def inject(
         self, fault: str, *, times: int | None = 1, on: str = "any", provider: str | None = None
@@ -192,16 +203,14 @@ class OBH:
         from obh_django import models, services
 
         if order is None:
-            models.ProviderState.current().delete()
-            for model in (models.PaymentAttempt, models.BankSession, models.Refund, models.Report):
+            models.Breaker.current().delete()
+            for model in (models.PaymentAttempt, models.Report):
                 model.current().exclude(check_at=None).update(check_at=timezone.now())
             models.HistoryEntry.current().exclude(deliver_at=None).update(deliver_at=timezone.now())
         with committing():
             return services.retry_pending(order=order)
 
     def _finish(self, target: Target, *, paid: bool, come_back: bool) -> PaymentAttempt:
-        from obh_django.services.outbox import undelivered
-
         attempt = self._find(target)
         tab = self._at_the_bank(attempt)
         tab = tab.pay() if paid else tab.cancel()
@@ -209,7 +218,7 @@ class OBH:
             self._skip_waits(attempt)
             tab.come_back()
             # In production a receiver's error is logged and retried. In a test it should be seen.
-            if failed := undelivered().filter(attempt=attempt, failures__gt=0).first():
+            if failed := attempt.undelivered_signals().exclude(last_error="").first():
                 raise AssertionError(f"A receiver of {failed.signal} raised {failed.last_error}")
         return self._find(attempt)
 
@@ -221,19 +230,18 @@ class OBH:
         """The newest tab that the attempt has."""
         if not attempt.is_direct:
             return Tab(self.server.ledger, str(attempt.reference)) if attempt.checkout_url else None
-        sessions = attempt.read_sessions().exclude(state="unopened")
+        sessions = attempt.read_sessions()
         session = sessions.exclude(shown_at=None).last() or (None if shown else sessions.last())
         return Tab(self.banks[session.bank], session.whole_token) if session else None
 
     def _skip_waits(self, attempt: PaymentAttempt) -> None:
         """A customer takes longer than a test, so the limits on calls have run out by the time that they act."""
-        from obh_django.models import ProviderState
+        from obh_django.models import Breaker
 
-        attempt.current().filter(pk=attempt.pk).exclude(polled_at=None).update(polled_at=None)
-        if ProviderState.current().exists():
-            now = timezone.now()
-            ProviderState.current().update(probed_at=now - timedelta(minutes=1), paused_until=None)
-            ProviderState.current().exclude(refused_at=None).update(refused_at=now - timedelta(hours=1))
+        attempt.write(polled_at=None, opening_at=None)
+        # A gateway that cannot verify stays closed, as it would for minutes.
+        resting = Breaker.current().exclude(retry_at=None).exclude(kind="verifying")
+        resting.update(retry_at=timezone.now() - timedelta(hours=1))
 
     def _find(self, target: Target) -> PaymentAttempt:
         from obh_django.models import PaymentAttempt

@@ -36,6 +36,23 @@ def add_stand_ins(server: StandIn) -> None:
                 server.add_bank(stand_in)
 
 
+def projects_own_settings(server: StandIn) -> dict[str, object]:
+    """The default account, with the gateways that the project names. With none it is hosted."""
+    named = [code for code in _named(Account()) if code in server.banks]
+    settings = plain_settings(server, _played(server, Account()))
+    return settings | {"OBH_GATEWAYS": named} if named else settings
+
+
+def _named(account: Account) -> list[str]:
+    return conf.split(account.text("GATEWAYS").lower())
+
+
+def _played(server: StandIn, account: Account) -> list[str]:
+    """Its gateways that have a stand-in. A machine that runs tests may have only their names, and no credentials."""
+    theirs = {*_named(account), *(bank.code for bank in registry.banks_of(account))}
+    return [code for code in registry.BANKS if code in theirs and code in server.banks]
+
+
 def plain_settings(server: StandIn, banks: Sequence[str] = ()) -> dict[str, object]:
     """The default account, with these banks. With none it is hosted."""
     settings: dict[str, object] = {}
@@ -82,13 +99,11 @@ def _twin(server: StandIn, name: str, own: object) -> object:
         return own
     real = Account(name, own)
     theirs = registry.banks_of(real)
-    banks = [bank.code for bank in theirs if bank.code in server.banks]
-    unplayed = {bank.code for bank in theirs} - set(banks)
+    banks = _played(server, real)
+    unplayed = {*_named(real), *(bank.code for bank in theirs)} - set(banks)
     switches = [setting for bank in theirs for setting in bank.config.switch_names()]
     kept = {setting: value for setting, value in own.items() if setting in (*_KEPT, *switches)}
     if unplayed:
-        kept["GATEWAYS"] = [
-            code for code in conf.split(real.text("GATEWAYS").lower()) if code not in unplayed
-        ]
+        kept["GATEWAYS"] = [code for code in _named(real) if code not in unplayed]
     has_key = real.has_service_key() or bool(unplayed and not banks)
     return kept | account_settings(server, name, banks, has_key=has_key)

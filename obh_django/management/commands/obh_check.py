@@ -13,13 +13,12 @@ from django.urls import NoReverseMatch, reverse
 from obh_django import accounts, checks, services, validation
 from obh_django.accounts import Account
 from obh_django.exceptions import CheckoutError
+from obh_django.management.trial import Trial
 from obh_django.models import Outcome
 from obh_django.providers import Bank, registry
 from obh_django.providers.obh import Finance, Hosted
 from obh_django.providers.provider import Provider
-from obh_django.services import calling
-from obh_django.services.bank.trial import Trial
-from obh_django.services.worker import health
+from obh_django.services import calls, monitoring
 from obh_django.templatetags.obh import rials
 from obh_django.text import one_line
 
@@ -82,7 +81,7 @@ class Command(BaseCommand):
 
     def worker_state(self) -> str:
         try:
-            problem = health.worker_problem(health.last_pass())
+            problem = monitoring.worker_problem(monitoring.last_pass())
         except DatabaseError:
             return "unknown, since the database cannot be read. Run migrate."
         return self.style.WARNING(f"{problem} Keep it running.") if problem else self.style.SUCCESS("it runs")
@@ -172,9 +171,7 @@ class Command(BaseCommand):
     def ping(self, provider: Provider, label: str, value: str) -> None:
         if not provider.defines("ping"):
             return self.line(label, f"{value} (its provider has no test of credentials, so try --pay)")
-        calling.run(
-            calling.ask(provider, "ping", budget=calling.Budget.customer(provider.account, insists=True))
-        )
+        calls.ask(provider, "ping", wait=calls.Wait.shop(provider.account, insists=True))
         self.line(label, f"{value} {self.style.SUCCESS('(it answers)')}")
 
     def pay(self, options: dict[str, Any]) -> None:

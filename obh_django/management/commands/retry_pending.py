@@ -2,6 +2,7 @@ import json
 import logging
 import signal
 import threading
+import time
 from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,11 +18,9 @@ from obh_django import services
 from obh_django.exceptions import InvalidPayment
 from obh_django.logs import log
 from obh_django.models import PaymentAttempt
-from obh_django.services import Tally
-from obh_django.services.worker import backlog, health
-from obh_django.text import as_typed
+from obh_django.services import Tally, calls, monitoring, worker
+from obh_django.text import as_typed, one_line
 
-LOOP_SECONDS = 5
 _COUNTS = (
     "resent",
     "read",
@@ -56,7 +55,7 @@ class Command(BaseCommand):
             type=positive,
             default=8,
             metavar="N",
-            help="Concurrent calls to each provider (default 8).",
+            help="Threads for each provider, and for signals (default 8). With 1, no thread is started.",
         )
         add("--limit", type=positive, metavar="N", help="Take at most N attempts and signals in a pass.")
         add("--order", type=as_typed, metavar="ID", help="Work on this order now, whatever its schedule.")
@@ -66,7 +65,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.as_json, self.verbosity = options["json"], options["verbosity"]
-        scope = {name: options[name] for name in ("workers", "limit", "order")}
+        is_watched = self.stdout.isatty() and self.verbosity > 0 and not self.as_json
+        self.progress = self.show_progress if is_watched else None
         if options["loop"] and (options["dry_run"] or options["order"] is not None):
             raise CommandError("--loop cannot be combined with --dry-run or --order.")
         if options["order"] is not None:
@@ -76,8 +76,10 @@ class Command(BaseCommand):
 
         with self.stop_on_signal() as stop:
             if options["loop"]:
-                return self.loop(stop, scope)
-            tally = self.make_pass(stop, scope, announce_idle=True)
+                return self.loop(stop, options["workers"], options["limit"])
+            scope = {name: options[name] for name in ("workers", "limit", "order")}
+            tally = services.retry_pending(**scope, stop=stop, progress=self.progress)
+        self.show_tally(tally, announce_idle=True)
         if tally.exit_status:
             message = tally.refused or "Some work is left for the next pass. The obh_django log says why."
             raise CommandError(message, returncode=tally.exit_status)
@@ -93,47 +95,52 @@ class Command(BaseCommand):
             )
 
     def show_plan(self, order: str | None, limit: int | None) -> None:
-        steps = islice(backlog.plan(order), limit)
+        steps = islice(worker.plan(order), limit)
         if self.as_json:
             planned = [{"key": key, "action": action} for key, action in steps]
-            last_pass = health.last_pass()
+            last_pass = monitoring.last_pass()
             tally = Tally(refused=(last_pass and last_pass.refused) or None).with_backlog()
             self.stdout.write(json.dumps({**asdict(tally), "planned": planned}))
         else:
             for key, action in steps:
                 self.stdout.write(f"{key}: {action}")
 
-    def loop(self, stop: threading.Event, scope: dict[str, Any]) -> None:
+    def loop(self, stop: threading.Event, workers: int, limit: int | None) -> None:
+        """A pass does not wait for the jobs of the one before, so a job that hangs holds up no other."""
+        runner = worker.Worker(workers=workers, limit=limit, stop=stop, progress=self.progress)
         refused = None
         while not stop.is_set():
+            next_pass = time.monotonic() + worker.PASS_SECONDS
             try:
-                tally = self.make_pass(stop, scope, announce_idle=False)
+                runner.begin_pass()
+                runner.wait(worker.PASS_SECONDS)
+                if stop.is_set():
+                    runner.wait(calls.WORKER_SECONDS)
+                tally = runner.end_pass().with_backlog()
             except DatabaseError as error:
                 log(
-                    logging.ERROR, "retry-pending lost the database (%s); it will retry", type(error).__name__
+                    logging.ERROR,
+                    "retry-pending met a database error, and will retry: %s",
+                    one_line(str(error), 200),
                 )
             else:
+                self.show_tally(tally, announce_idle=False)
                 if tally.refused and tally.refused != refused:
                     self.stderr.write(tally.refused)
                 refused = tally.refused
             # The next pass connects afresh, so a database restart costs at most one pass.
             connections.close_all()
             self.stdout.flush()  # systemd's journal is a pipe, which would hold output back.
-            stop.wait(LOOP_SECONDS)
+            stop.wait(next_pass - time.monotonic())
 
-    def make_pass(self, stop: threading.Event, scope: dict[str, Any], *, announce_idle: bool) -> Tally:
-        is_watched = self.stdout.isatty() and self.verbosity > 0 and not self.as_json
-        tally = services.retry_pending(
-            **scope, stop=stop, progress=self.show_progress if is_watched else None
-        )
+    def show_tally(self, tally: Tally, *, announce_idle: bool) -> None:
         done = _summary(tally)
         if self.as_json:
             if done or announce_idle:
                 self.stdout.write(json.dumps(asdict(tally)))
-        elif self.verbosity > 0 and (done or (announce_idle and (is_watched or self.verbosity > 1))):
+        elif self.verbosity > 0 and (done or (announce_idle and (self.progress or self.verbosity > 1))):
             state = f"Backlog: {tally.backlog}. Needing review: {tally.needing_review}."
             self.stdout.write(f"{done or 'Nothing was done'}. {state}")
-        return tally
 
     def show_progress(self, tally: Tally) -> None:
         self.stdout.write(_summary(tally), ending="\r")

@@ -1,0 +1,94 @@
+"""A queue of the worker's, with threads of its own, so that trouble in one lane holds up no other."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from django.db import connections
+
+from obh_django.logs import log
+
+BATCH_SIZE = 500
+
+
+class Lane:
+    """Runs jobs, which it knows by id, in up to `size` threads. With a size of 0 it runs them in the caller's.
+
+    `find` gives the most urgent ids that are due, but for those in the set that it is passed. `run` makes its job no
+    longer due, or else returns False. A thread keeps its database connection until it finds nothing more to do.
+    """
+
+    def __init__(self, find: Callable[[set[int]], list[int]], run: Callable[[int], bool], size: int) -> None:
+        self.find, self.run, self.size = find, run, size
+        self.queue: deque[int] = deque()
+        self.running: set[int] = set()
+        #: Jobs that are still due after their turn. They wait for the next pass.
+        self.passed_over: set[int] = set()
+        self.threads = 0
+        #: Guards the four above, and is notified when a thread ends.
+        self.changed = threading.Condition()
+
+    def begin_pass(self) -> None:
+        """Forget the queue, so that newer and more urgent work goes ahead of a backlog."""
+        with self.changed:
+            self.queue.clear()
+            self.passed_over.clear()
+
+    def wake(self) -> None:
+        if self.size == 0:
+            return self._drain()
+        with self.changed:
+            if self.threads < self.size:
+                threading.Thread(target=self._drain_in_a_thread, name="obh-worker", daemon=True).start()
+                self.threads += 1
+
+    def wait(self, seconds: float) -> bool:
+        """Return whether it has come to rest."""
+        with self.changed:
+            return self.changed.wait_for(lambda: self.threads == 0, seconds)
+
+    def _drain_in_a_thread(self) -> None:
+        try:
+            while True:
+                with self.changed:
+                    # The thread is counted out in the same step, or a wake() at that instant would start no other.
+                    if (pk := self._take()) is None:
+                        connections.close_all()
+                        return self._count_out()
+                    if self.queue:
+                        self.wake()
+                self._run(pk)
+        except BaseException:  # Such as a lost connection, or a receiver that calls sys.exit().
+            log(logging.ERROR, "A thread of the worker failed", exc_info=True)
+            try:
+                connections.close_all()
+            finally:
+                with self.changed:
+                    self._count_out()
+
+    def _count_out(self) -> None:
+        self.threads -= 1
+        self.changed.notify_all()
+
+    def _drain(self) -> None:
+        while (pk := self._take()) is not None:
+            self._run(pk)
+
+    def _take(self) -> int | None:
+        if not self.queue:
+            self.queue.extend(dict.fromkeys(self.find(self.running | self.passed_over)))
+        if not self.queue:
+            return None
+        self.running.add(self.queue[0])
+        return self.queue.popleft()
+
+    def _run(self, pk: int) -> None:
+        is_done = False
+        try:
+            is_done = self.run(pk)
+        finally:
+            with self.changed:
+                self.running.discard(pk)
+                if not is_done:
+                    self.passed_over.add(pk)

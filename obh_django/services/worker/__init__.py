@@ -1,1 +1,0 @@
-"""`retry-pending`: the work that is due, a pass over it, and whether all is well."""

@@ -1,0 +1,1 @@
+"""The views, the pages that a customer sees, and where the customer goes next."""
