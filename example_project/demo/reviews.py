@@ -11,7 +11,7 @@ from example_project.shop.admin import send_order
 from example_project.shop.models import Order
 from obh_django import services
 from obh_django.models import HistoryEntry, PaymentAttempt
-from obh_django.services.outbox import FAILURES_BEFORE_REVIEW
+from obh_django.services.outbox import TRIES_BEFORE_REVIEW
 
 #: Digipay's numbers for how a customer paid.
 CARD, CREDIT = 0, 5
@@ -23,7 +23,7 @@ def seed(stage: Stage) -> None:
     # retry-pending would settle these two before a visitor has seen them. Staff can still try them at once.
     later = stage.now + timedelta(days=30)
     PaymentAttempt.objects.exclude(claimed_at=None).update(check_at=later)
-    HistoryEntry.objects.filter(failures__gt=0).exclude(deliver_at=None).update(deliver_at=later)
+    HistoryEntry.objects.exclude(last_error="").exclude(deliver_at=None).update(deliver_at=later)
 
 
 def at_hosted_obh(stage: Stage) -> None:
@@ -89,9 +89,15 @@ def at_the_banks(stage: Stage) -> None:
     obh.banks["mellat"].payments[replayed.token].state = "verified"
     replayed.come_back()
 
-    unclear_refund = obh.pay(stage.check_out(stage.order(quantity=2), "mellat"))
-    obh.inject("lost_request", on="refund")
+    unclear_refund = obh.pay(stage.check_out(stage.order(quantity=2), "zibal"))
+    obh.inject("lost_answer", on="refund")
     services.refund_payment(unclear_refund, amount=unclear_refund.amount // 2)
+
+    failed_refund = obh.pay(stage.check_out(stage.order(quantity=2), "mellat"))
+    obh.inject("lost_request", on="refund")
+    services.refund_payment(failed_refund, amount=failed_refund.amount // 2)
+    stage.wait(minutes=10)
+    services.settle_refund(failed_refund.refunds.get(), succeeded=False, note="It is not in Mellat's panel.")
 
     refused = obh.pay(stage.check_out(stage.order(), "digipay"))
     obh.server.reports[str(refused.reference)] = {"amount": refused.amount // 10, "status": "completed"}
@@ -107,7 +113,7 @@ def at_the_banks(stage: Stage) -> None:
     unheard, unclear = stage.order(), stage.order()
     warehouse = WarehouseFault.objects.create(order=unheard)
     obh.open_tab(stage.check_out(unheard, "zarinpal")).pay().come_back()
-    for _ in range(FAILURES_BEFORE_REVIEW - 1):
+    for _ in range(TRIES_BEFORE_REVIEW - 1):
         obh.retry_pending(unheard)
     warehouse.delete()
 

@@ -80,4 +80,12 @@ SCENES = {
         {"name": "lost_answer", "on": "refund"},
         is_for_paid_orders=True,
     ),
+    "unmade_refund": Scene(
+        _("Lost refund request"),
+        _(
+            "The next refund will never reach the gateway. Send it as staff, and settle it five minutes later."
+        ),
+        {"name": "lost_request", "on": "refund"},
+        is_for_paid_orders=True,
+    ),
 }

@@ -10,7 +10,7 @@ from example_project.demo import stand_ins
 from example_project.demo.models import WarehouseFault
 from example_project.demo.scenes import NO_FAULT, SCENES
 from example_project.shop.models import Order
-from obh_django.models import ProviderState
+from obh_django.models import Breaker
 
 
 @require_POST
@@ -22,7 +22,7 @@ def set_scene(request: HttpRequest, token: UUID) -> HttpResponse:
     with requests.Session() as session:
         session.trust_env = False
         session.post(f"{url}control/fault", json=scene.fault, timeout=5).raise_for_status()
-    ProviderState.objects.all().delete()  # Or the shop would take half a minute to find a bank back up.
+    Breaker.objects.all().delete()  # Or the shop would take half a minute to find a bank back up.
     WarehouseFault.objects.all().delete()
     if scene.breaks_warehouse:
         WarehouseFault.objects.create(order=order)

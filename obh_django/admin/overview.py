@@ -1,19 +1,22 @@
-"""What the overview shows."""
+"""The overview: whether payments are working, and the money of the last days."""
 
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
-from obh_django import accounts, dates, services
-from obh_django.admin.accounting import money_name
-from obh_django.admin.finding import Attempts
+from obh_django import accounts, dates
+from obh_django.admin import pages
+from obh_django.admin.books import money_name
+from obh_django.admin.pages import Attempts
+from obh_django.admin.periods import PeriodForm
 from obh_django.books import banks
 from obh_django.books.periods import DAY, MOST_DAYS, Period, today
 from obh_django.books.statement import Figures, Statement
-from obh_django.services.worker import backlog, losses
-from obh_django.services.worker.health import conditions
+from obh_django.services import losses, monitoring
 from obh_django.templatetags.obh import bank_name
 
 #: The height of the chart, in the units of its SVG.
@@ -39,11 +42,30 @@ class Bar:
         return dates.display(self.day)[-2:]
 
 
-def last_30_days() -> Period:
-    return Period(today() - 29 * DAY, today())
+def overview_view(model_admin: "admin.ModelAdmin[Any]", request: HttpRequest) -> HttpResponse:
+    attempts, health = model_admin.get_queryset(request), monitoring.health()
+    form = PeriodForm(request.GET, Period(today() - 29 * DAY, today()))
+    unsent, unsent_since = monitoring.unsent_reports()
+    context: dict[str, Any] = {
+        "form": form,
+        "health": health,
+        "gateways": sorted(health.providers, key=lambda each: each.state == "up"),
+        "default_account": accounts.DEFAULT,
+        "unsent": unsent,
+        "unsent_since": unsent_since,
+        "recent": _today_and_yesterday(attempts),
+    }
+    try:
+        days = _days_of(form.require())
+    except ValueError as error:
+        return pages.render(
+            model_admin, request, "overview", _("Overview"), status=400, error=error, **context
+        )
+    sections = _sections(Statement(attempts, Period(days[0], days[-1])), days)
+    return pages.render(model_admin, request, "overview", _("Overview"), sections=sections, **context)
 
 
-def days_of(period: Period) -> list[date]:
+def _days_of(period: Period) -> list[date]:
     if not period.is_short:
         message = _(
             "The chart needs a first day, and shows up to %(count)s days. The statement takes any period."
@@ -52,7 +74,7 @@ def days_of(period: Period) -> list[date]:
     return period.days()
 
 
-def today_and_yesterday(attempts: Attempts) -> list[dict[str, Any]]:
+def _today_and_yesterday(attempts: Attempts) -> list[dict[str, Any]]:
     """For each environment that had money on either day. Days without any are shown too."""
     days = [today() - DAY, today()]
     by_day = Statement(attempts, Period(*days)).by_day(days)
@@ -63,18 +85,7 @@ def today_and_yesterday(attempts: Attempts) -> list[dict[str, Any]]:
     ]
 
 
-def machinery() -> dict[str, Any]:
-    unsent, unsent_since = backlog.unsent_reports()
-    return {
-        "health": services.health(),
-        "conditions": sorted(conditions(), key=lambda each: each.state == "up"),
-        "default_account": accounts.DEFAULT,
-        "unsent": unsent,
-        "unsent_since": unsent_since,
-    }
-
-
-def sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
+def _sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
     """One for each environment, since test money is never added to live money."""
     by_day, lost = statement.by_day(days), banks.lost_sales(statement)
     success = [replace(each, bank=bank_name(each.bank)) for each in banks.success(statement)]

@@ -61,7 +61,7 @@ def open_as_staff(desk, demo, order):
 
 def test_the_seed_has_its_reviews_and_books_that_equal_the_banks(demo):
     reasons = demo.rows("SELECT key FROM obh_django_paymentattempt, json_each(review_reasons)")
-    assert sorted(reason for (reason,) in reasons) == sorted(set(Reason.values) - {"stray", "refund_failed"})
+    assert sorted(reason for (reason,) in reasons) == sorted(set(Reason.values) - {"stray"})
     sql = "SELECT SUM(received_amount - refunded_sum) FROM obh_django_paymentattempt WHERE provider = ?"
     for bank, payments in demo.ledger()["banks"].items():
         kept = sum(each["amount"] - each["refunded"] for each in payments.values() if each["state"] == "kept")
@@ -174,7 +174,7 @@ def test_a_snapppay_purchase_is_refunded_in_part_and_then_in_whole(demo, page, d
     open_as_staff(desk, demo, order)
     for amount, told in ((1_200_000, "part of it was refunded"), (2_000_000, "This payment was refunded.")):
         kept = demo.kept(order)
-        press(desk, "Refund through the bank")
+        press(desk, "Refund through the gateway")
         desk.fill("[name=amount]", str(amount))
         press(desk, "Continue")
         desk.fill("[name=note]", "Returned.")

@@ -8,8 +8,8 @@ from django.urls import path
 
 from obh_django.admin import PaymentAttemptAdmin
 from obh_django.models import PaymentAttempt
-from tests.helpers import fresh, late
-from tests.test_admin import LIST, confirm
+from tests.admin.helpers import LIST, confirm
+from tests.helpers import fresh, start
 
 pytestmark = pytest.mark.recipes
 
@@ -22,7 +22,7 @@ def test_an_action_can_be_run_under_the_unfold_skin(obh, staff, settings):
 
     site = UnfoldAdminSite()
     site.register(PaymentAttempt, PaymentAttemptAdmin)
-    attempt = late(obh)
+    attempt = start()
     settings.ROOT_URLCONF = (path("office/", site.urls),)
     pages = {LIST: staff.get(LIST).content}
     assert b"unfold/" in pages[LIST]
@@ -47,8 +47,8 @@ def test_an_action_can_be_run_under_the_unfold_skin(obh, staff, settings):
         page.route("**/*", serve)
         page.goto(f"http://localhost{LIST}")
         page.check("[name=_selected_action]")
-        page.select_option("[name=action]", "accept")
+        page.select_option("[name=action]", "close")
         with page.expect_navigation():
             page.get_by_role("button", name="Run").click()
-    assert "The payment was accepted" in confirm(staff, submit()).text
-    assert fresh(attempt).outcome == "paid"
+    assert "The attempt was closed" in confirm(staff, submit()).text
+    assert fresh(attempt).status == "abandoned"

@@ -11,27 +11,26 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
 
-from obh_django.models import Event, Outcome, PaymentAttempt, Reason, Refund, RefundStatus
+from obh_django.models import Event, HistoryEntry, Outcome, PaymentAttempt, Reason
 from obh_django.models.queries import AttemptQuerySet
-from obh_django.services.outbox import undelivered
-from obh_django.templatetags.obh import bank_name, rials, tomans
+from obh_django.templatetags.obh import rials, tomans
 
 
 def attempts() -> AttemptQuerySet:
     """With what `badges` needs, so that no row costs a query."""
-    unheard = undelivered().filter(attempt=OuterRef("pk"), signal=Event.COMPLETED)
-    pending = Refund.current().filter(attempt=OuterRef("pk"), status=RefundStatus.PENDING)
-    return PaymentAttempt.current().annotate(is_unfulfilled=Exists(unheard), is_refunding=Exists(pending))
+    unheard = HistoryEntry.current().filter(
+        attempt=OuterRef("pk"), signal=Event.COMPLETED, deliver_at__isnull=False
+    )
+    return PaymentAttempt.current().annotate(is_unfulfilled=Exists(unheard))
 
 
-def rows(listed: Sequence[PaymentAttempt]) -> list[dict[str, Any]]:
+def describe(listed: Sequence[PaymentAttempt]) -> list[dict[str, Any]]:
     prefetch_related_objects(listed, "order")
     return [
         {
             "attempt": each,
             "badges": badges(each),
             "money": money(each),
-            "gateway": bank_name(each.gateway),
             "pays_order": each.outcome == Outcome.PAID and not (each.is_trial or has_lost_its_order(each)),
         }
         for each in listed
@@ -47,7 +46,7 @@ def badges(attempt: PaymentAttempt) -> str:
     shown += [("review", str(Reason(reason).label)) for reason in attempt.review_reasons]
     if getattr(attempt, "is_unfulfilled", False):
         shown.append(("review", gettext("Paid, not yet fulfilled")))
-    if getattr(attempt, "is_refunding", False):
+    if attempt.refunding_sum:
         shown.append(("review", gettext("Refund pending: do not refund it again")))
     if attempt.refunded_at:
         shown.append(("refunded", gettext("Refunded")))
@@ -68,6 +67,10 @@ def money(attempt: PaymentAttempt) -> str:
 
 def _sum(amount: int | None) -> str:
     return format_html('<span class="obh-money">{} <small>{}</small></span>', rials(amount), tomans(amount))
+
+
+def in_both_units(amount: int) -> str:
+    return f"{rials(amount)} ({tomans(amount)})"
 
 
 def order_link(site: admin.AdminSite, request: HttpRequest, attempt: PaymentAttempt) -> str:

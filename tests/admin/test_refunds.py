@@ -1,10 +1,26 @@
+"""Refunds from an attempt's page."""
+
+import re
+
 import pytest
 
 from obh_django import services
-from obh_django.models import balance
+from obh_django.providers.mellat import Mellat
 from obh_django.signals import payment_completed
-from tests.helpers import commits, duplicate, fresh, heard, late, raising, receiving, start
-from tests.test_admin import LIST, act, buttons, confirm, member, page_of, press, submit, told
+from tests.admin.helpers import (
+    LIST,
+    advice,
+    ask_refund,
+    buttons,
+    confirm,
+    listed,
+    member,
+    page_of,
+    press,
+    submit,
+    told,
+)
+from tests.helpers import commits, fresh, heard, meanwhile, raising, receiving, start
 
 pytestmark = pytest.mark.slow
 
@@ -15,10 +31,6 @@ def paid(obh):
     return obh.pay(start())
 
 
-def ask_refund(staff, attempt, amount):
-    return submit(staff, press(staff, attempt, "send_refund"), amount=amount)
-
-
 @commits
 def test_a_refund_is_shown_in_both_units_and_a_double_click_sends_it_once(obh, staff, paid):
     page = ask_refund(staff, paid, "۳۰٬۰۰۰")
@@ -26,26 +38,39 @@ def test_a_refund_is_shown_in_both_units_and_a_double_click_sends_it_once(obh, s
         assert fact in page.text
     assert obh.kept() == 50_000
     first, second = told(confirm(staff, page)), told(confirm(staff, page))
-    assert first == second
-    assert first.startswith("success: The bank refunded 30,000 rials")
+    assert "The latest decision: Refund" in second
+    assert "30,000 rials (3,000 tomans), by staff@shop.example" in second
+    assert first.startswith("success: The gateway refunded 30,000 rials")
     assert obh.kept() == 20_000
 
 
+def test_a_click_that_races_another_is_told_what_the_other_did(obh, staff, paid):
+    page = ask_refund(staff, paid, "10000")
+    other_click = lambda: services.refund_payment(paid, amount=10_000, note="The first click.")  # noqa: E731
+    with meanwhile(Mellat, "why_not_refund", other_click):
+        message = told(confirm(staff, page))
+    assert re.match("warning: This attempt had already changed.* Refund.*10,000 rials", message)
+    assert obh.kept() == 40_000
+
+
 def test_a_bad_amount_is_named_on_the_form_and_changes_nothing(obh, staff, paid):
-    problems = {"50,001": "too much", "۰": "more than zero", "-5": "more than zero"}
+    problems = {"": "required", "50,001": "too much", "۰": "more than zero", "-5": "more than zero"}
     problems |= dict.fromkeys(["10.5", "۱۰٫۵", "1,5", "ten"], "without a fraction")
     for amount, problem in problems.items():
         assert problem in ask_refund(staff, paid, amount).text, amount
-        assert problem in confirm(staff, press(staff, paid, "refund"), amount=amount).text, amount
+        assert problem in confirm(staff, ask_refund(staff, paid, "100", "refund"), amount=amount).text, amount
     assert (obh.kept(), fresh(paid).version) == (50_000, paid.version)
 
 
-def test_part_of_a_payment_can_be_marked_refunded(obh, staff):
+@pytest.mark.parametrize("typed", [" 20 000 ", "۲۰/۰۰۰ ریال"])
+def test_marking_part_of_a_payment_refunded_records_the_amount_that_was_shown(obh, staff, typed):
     attempt = obh.pay(start())
-    page = confirm(staff, press(staff, attempt, "refund"), amount=" 20 000 ")
-    assert "Partly refunded" in page.text
+    page = ask_refund(staff, attempt, typed, "refund")
+    assert "Mark 20,000 rials as refunded" in page.text
+    assert "no longer be paid" not in page.text
+    assert "Partly refunded" in confirm(staff, page).text
     assert (fresh(attempt).refunded_amount, fresh(attempt).outcome) == (20_000, "paid")
-    assert "record it with “Mark refunded”" in told(act(staff, "send_refund", [attempt]))
+    assert "the order will no longer be paid" in ask_refund(staff, attempt, "30000", "refund").text
 
 
 def test_moving_money_has_its_own_permission(paid):
@@ -61,12 +86,16 @@ def test_moving_money_has_its_own_permission(paid):
 )
 def test_staff_settle_a_refund_that_had_no_answer(obh, staff, clock, paid, fault, answer, refunded):
     obh.inject(fault, on="refund")
-    assert "Do not refund it again" in told(confirm(staff, ask_refund(staff, paid, "50000")))
+    assert re.match(
+        "warning: .* has not confirmed it", told(confirm(staff, ask_refund(staff, paid, "50000")))
+    )
     assert buttons(staff, paid) == ["settle_refund"]
-    page, refund = press(staff, paid, "settle_refund"), balance.refunds(paid).get()
+    page, refund = press(staff, paid, "settle_refund"), paid.read_refunds().get()
     assert "Wait until five minutes" in confirm(staff, page, refund=refund.pk, succeeded="no").text
     clock.advance(minutes=6)
-    assert told(confirm(staff, page, refund=refund.pk, succeeded=answer)).startswith("success")
+    message = told(confirm(staff, page, refund=refund.pk, succeeded=answer))
+    assert message.startswith("success" if refunded else "warning")
+    assert listed(staff, review="yes") == ([] if refunded else [paid])
     assert fresh(paid).refunded_amount == refunded == 50_000 - obh.kept()
     assert str(refund.order_number) in page_of(staff, paid).text
 
@@ -98,20 +127,6 @@ def test_a_second_tabs_refund_that_was_not_sent_is_not_called_a_success(obh, sta
     assert ([each.startswith("success") for each in said], obh.kept()) == ([True, False], 40_000)
 
 
-def test_back_and_a_corrected_amount_is_not_called_a_success(obh, staff):
-    page = press(staff, obh.pay(start()), "refund")
-    said = [told(confirm(staff, page, amount=amount)) for amount in ("2000", "۲٬۰۰۰", "20000")]
-    assert [each.startswith("success") for each in said] == [True, True, False]
-
-
-def test_a_row_that_was_shown_as_skipped_is_skipped(obh, staff):
-    second, other = duplicate(obh), late(obh, "other")
-    page = act(staff, "accept", [second, other])
-    services.mark_refunded(second.current().get(order_id="1", number=1))
-    confirm(staff, page)
-    assert [fresh(each).outcome for each in (second, other)] == ["review", "paid"]
-
-
 def test_changing_the_amount_keeps_the_note(staff, paid):
     amount_page = submit(staff, ask_refund(staff, paid, "10000"), edit="", note="A broken cup")
     assert "A broken cup</textarea>" in submit(staff, amount_page, amount="20000").text
@@ -126,3 +141,10 @@ def test_a_bank_that_only_reverses_says_so_before_anything_is_confirmed(obh, sta
     clock.advance(hours=1)
     assert buttons(staff, attempt) == ["refund"]
     assert "within 45 minutes" in page_of(staff, attempt).text
+
+
+def test_a_refund_that_the_gateway_refuses_is_an_error_and_stays_before_staff(obh, staff, paid):
+    obh.inject("revoked_key", on="refund")
+    message = told(confirm(staff, ask_refund(staff, paid, "10000")))
+    assert (message.startswith("error"), "mark_refunded" in message) == (True, False)
+    assert list(advice(staff, paid)) == ["A refund failed"]

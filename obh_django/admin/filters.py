@@ -1,21 +1,23 @@
-"""Filters and paging that stay quick on a large table."""
+"""The list's filters and paging, which stay quick on a large table."""
 
 from datetime import date
 from typing import Any
 
 from django.contrib import admin
+from django.contrib.admin.views.main import SEARCH_VAR
 from django.core.paginator import Paginator
-from django.db.models import QuerySet, Value
+from django.db.models import Value
 from django.http import HttpRequest
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
+from obh_django.admin import search
+from obh_django.admin.pages import Attempts
+from obh_django.admin.periods import DateFilter
 from obh_django.models import BankSession, Loss, PaymentAttempt
 from obh_django.templatetags.obh import bank_name
 from obh_django.text import one_line
-
-Attempts = QuerySet[PaymentAttempt]
 
 COUNT_AHEAD = 10_000
 
@@ -31,6 +33,14 @@ class ShortCountPaginator(Paginator):  # type: ignore[type-arg]
     def count(self) -> int:
         rows: Any = self.object_list
         return int(rows.order_by().values("pk")[: self.ceiling].count())
+
+
+class DayFilter(DateFilter):
+    def queryset(self, request: HttpRequest, queryset: Attempts) -> Attempts:
+        period = self.period_form.period
+        if period and request.GET.get(SEARCH_VAR, "").strip():
+            return queryset.filter(search.paid_within(period))
+        return super().queryset(request, queryset)
 
 
 class ReviewFilter(admin.SimpleListFilter):
