@@ -31,7 +31,7 @@ def _templates(remote: Remote) -> list[PaymentAttempt]:
     return [PaymentAttempt.reread(attempt) for attempt in attempts]
 
 
-def _actions(paid: PaymentAttempt) -> dict[str, Callable[[], object]]:
+def _actions(paid: PaymentAttempt, remote: Remote) -> dict[str, Callable[[], object]]:
     staff = Client()
     staff.force_login(User.objects.create_superuser("staff"))
 
@@ -40,10 +40,15 @@ def _actions(paid: PaymentAttempt) -> dict[str, Callable[[], object]]:
         assert response.status_code == 200
         assert shows in response.content.decode()
 
+    def buy() -> None:
+        come_back(pay(remote, at_the_bank("saman")))
+
     yesterday = timezone.localdate() - timedelta(days=1)
     month = f"?from={yesterday - timedelta(days=30)}&to={yesterday}"
     return {
+        "A payment": buy,
         "An idle pass": services.retry_pending,
+        "health()": services.health,
         "The admin's list": partial(page, "changelist"),
         "The review queue": partial(page, "changelist", "?review=yes"),
         "A search by receipt": partial(page, "changelist", "?q=2000000500", shows="copy-500"),
@@ -61,12 +66,12 @@ def measure(scale: float) -> None:
             late = services.close_attempt(at_the_bank("obh"))
             come_back(pay(remote, late))
         assert PaymentAttempt.objects.needing_review().count() == IN_REVIEW
-        actions = _actions(templates[0])
+        actions = _actions(templates[0], remote)
         for first, end in ((len(templates) + IN_REVIEW, FEW), (FEW, most)):
             for offset, template in enumerate(templates):
                 copy_attempt(template, range(first + offset, end, len(templates)), minutes_apart=1)
             analyse()
-            assert PaymentAttempt.objects.count() == end
+            assert PaymentAttempt.objects.count() >= end
             rounds = [[seconds(action) for action in actions.values()] for _ in range(int(12 * scale) + 3)]
             medians.append([median(column) * 1000 for column in zip(*rounds, strict=True)])
     rows = [

@@ -3,6 +3,8 @@
 import multiprocessing
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -18,12 +20,13 @@ from benchmarks.remote import Remote, lose_next_verify, set_latency, stand_ins
 from benchmarks.support import table
 from obh_django import services, signals
 from obh_django.models import PaymentAttempt
+from obh_django.services.worker import PASS_SECONDS, Worker
 
 LATENCY = 0.2
 WORKERS = 16
-#: When the second set of urgent attempts becomes due, and when the pass is stopped at the latest.
+#: When the second set of urgent attempts becomes due, and when the loop is stopped at the latest.
 MID_PASS = timedelta(seconds=8)
-LONGEST_PASS = 60
+LONGEST_RUN = timedelta(minutes=1)
 
 
 def _set_due(attempt: PaymentAttempt, when: datetime, **columns: datetime) -> None:
@@ -63,20 +66,22 @@ def urgent(scale: float) -> None:
         def note(attempt: PaymentAttempt, **kwargs: Any) -> None:
             paid_at[attempt.pk] = timezone.now()
 
-        def stop_when_done(tally: services.Tally) -> None:
-            if len(paid_at) == len(due_at) or timezone.now() > began + timedelta(seconds=LONGEST_PASS):
-                stop.set()
-
         signals.payment_completed.connect(note)
-        tally = services.retry_pending(stop=stop, progress=stop_when_done)
+        loop = Worker(workers=8, stop=stop)
+        while due_at.keys() - paid_at.keys() and timezone.now() < began + LONGEST_RUN:
+            loop.begin_pass()
+            time.sleep(PASS_SECONDS)
+        stop.set()
+        loop.wait(60)
+        tally = loop.end_pass()
 
     def wait_of(pk: int) -> str:
         return f"{(paid_at[pk] - due_at[pk]).total_seconds():.1f} s" if pk in paid_at else "NOT HANDLED"
 
-    print(f"{2 * half:,} old attempts were due. The pass ended {tally.abandoned:,} before it was stopped.")
+    print(f"{2 * half:,} old attempts were due. The loop ended {tally.abandoned:,} before it was stopped.")
     at_the_start, in_mid_pass = sets
     table(
-        ["", "Due when the pass starts", f"Due {MID_PASS.seconds} s into the pass"],
+        ["", "Due when the loop starts", f"Due {MID_PASS.seconds} s later"],
         [(name, wait_of(each.pk), wait_of(in_mid_pass[name].pk)) for name, each in at_the_start.items()],
     )
     assert due_at.keys() <= paid_at.keys()
@@ -92,9 +97,45 @@ def drain(scale: float) -> None:
                 pay(remote, services.sync_payment(prepare("obh")))
             PaymentAttempt.objects.open().update(check_at=timezone.now())
             remote(set_latency, LATENCY)
-            rate = count / _seconds_to_drain(count, loops)
-        rows.append((loops, f"{rate:.0f}", f"{rate / (loops * WORKERS / LATENCY):.0%}"))
-    table([f"Loops of {WORKERS} workers", "Attempts a second", "Share of workers / latency"], rows)
+            with _counting_connections() as samples:
+                rate = count / _seconds_to_drain(count, loops)
+        share = rate / (loops * WORKERS / LATENCY)
+        rows.append((loops, f"{rate:.0f}", f"{share:.0%}", max(samples, default="not counted")))
+    table(
+        [
+            f"Loops of {WORKERS} workers",
+            "Attempts a second",
+            "Share of workers / latency",
+            "Most connections",
+        ],
+        rows,
+    )
+
+
+@contextmanager
+def _counting_connections() -> Iterator[list[int]]:
+    """Ten samples a second of the connections that PostgreSQL has from other processes."""
+    samples: list[int] = []
+    is_done = threading.Event()
+    others = (
+        "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database() AND backend_type = %s"
+    )
+
+    def sample() -> None:
+        while connection.vendor == "postgresql" and not is_done.wait(0.1):
+            with connection.cursor() as cursor:
+                cursor.execute(others, ["client backend"])
+                samples.append(cursor.fetchone()[0])
+        connection.close()
+
+    connection.close()
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        is_done.set()
+        thread.join()
 
 
 def _seconds_to_drain(count: int, loops: int) -> float:

@@ -77,7 +77,8 @@ def _is_our_turn(our_beat: datetime | None) -> bool:
     now, heartbeat = timezone.now(), monitoring.last_pass()
     if heartbeat is None or abs(now - heartbeat.at) > IDLE_BEAT:
         return True
-    if heartbeat.at != our_beat and abs(now - heartbeat.at) < LATELY:
+    # A process whose pass was refused may lack the shop's settings, so the work is not left to it.
+    if heartbeat.at != our_beat and not heartbeat.refused and abs(now - heartbeat.at) < LATELY:
         return False
     first, *others = (due(now).order_by().values("pk") for due in (due_attempts, due_signals, due_reports))
     return first.union(*others, all=True).exists()

@@ -1,13 +1,10 @@
 """A queue of the worker's, with threads of its own, so that trouble in one lane holds up no other."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 
 from django.db import connections
-
-from obh_django.logs import log
 
 BATCH_SIZE = 500
 
@@ -19,8 +16,14 @@ class Lane:
     longer due, or else returns False. A thread keeps its database connection until it finds nothing more to do.
     """
 
-    def __init__(self, find: Callable[[set[int]], list[int]], run: Callable[[int], bool], size: int) -> None:
-        self.find, self.run, self.size = find, run, size
+    def __init__(
+        self,
+        find: Callable[[set[int]], list[int]],
+        run: Callable[[int], bool],
+        size: int,
+        on_error: Callable[[], None],
+    ) -> None:
+        self.find, self.run, self.size, self.on_error = find, run, size, on_error
         self.queue: deque[int] = deque()
         self.running: set[int] = set()
         #: Jobs that are still due after their turn. They wait for the next pass.
@@ -49,27 +52,26 @@ class Lane:
             return self.changed.wait_for(lambda: self.threads == 0, seconds)
 
     def _drain_in_a_thread(self) -> None:
-        try:
-            while True:
-                with self.changed:
-                    # The thread is counted out in the same step, or a wake() at that instant would start no other.
-                    if (pk := self._take()) is None:
-                        connections.close_all()
-                        return self._count_out()
+        while (pk := self._take_or_end()) is not None:
+            try:
+                self._run(pk)
+            except BaseException:  # Such as a receiver that calls sys.exit().
+                self.on_error()
+
+    def _take_or_end(self) -> int | None:
+        """A thread is counted out in the step that finds no work, or a wake() at that instant would start no other."""
+        with self.changed:
+            try:
+                if (pk := self._take()) is not None:
                     if self.queue:
                         self.wake()
-                self._run(pk)
-        except BaseException:  # Such as a lost connection, or a receiver that calls sys.exit().
-            log(logging.ERROR, "A thread of the worker failed", exc_info=True)
-            try:
-                connections.close_all()
-            finally:
-                with self.changed:
-                    self._count_out()
-
-    def _count_out(self) -> None:
-        self.threads -= 1
-        self.changed.notify_all()
+                    return pk
+            except Exception:
+                self.on_error()
+            self.threads -= 1
+            self.changed.notify_all()
+            connections.close_all()
+            return None
 
     def _drain(self) -> None:
         while (pk := self._take()) is not None:

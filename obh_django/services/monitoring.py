@@ -1,6 +1,5 @@
 """Whether payments are working, as far as the database and the settings can tell. Nothing here makes a call."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from obh_django import accounts
-from obh_django.logs import log
 from obh_django.models import Breaker, Event, Heartbeat, HistoryEntry, PaymentAttempt, Report, schedule
 from obh_django.providers import registry
 from obh_django.providers.obh import Finance, Hosted
@@ -220,6 +218,5 @@ def missing_settings() -> str | None:
         if not accounts.further_accounts():
             registry.validate(accounts.get())
     except ImproperlyConfigured as error:
-        log(logging.ERROR, "A setting is unusable: %s", str(error))
         return str(error)
     return None

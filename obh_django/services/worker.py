@@ -128,6 +128,7 @@ class Worker:
         self.stop, self.progress = stop or threading.Event(), progress or (lambda tally: None)
         self.tally, self.counting = Tally(), threading.Lock()
         self.began = timezone.now()
+        self.missing_settings: str | None = None
         #: The last heartbeat that it wrote.
         self.beat_at: datetime | None = None
 
@@ -138,9 +139,8 @@ class Worker:
         self.size = 0 if workers == 1 or is_private else workers
         self.lanes: dict[str, Lane] = {}
         # SQLite has one writer at a time, and a signal holds that lock for as long as its receivers run.
-        self.signals = Lane(
-            self._find_signals, self._deliver, min(self.size, 1) if self.is_sqlite else self.size
-        )
+        signal_threads = min(self.size, 1) if self.is_sqlite else self.size
+        self.signals = Lane(self._find_signals, self._deliver, signal_threads, self._note_error)
 
     def begin_pass(self) -> None:
         self.began, self.allowance = timezone.now(), self.limit
@@ -150,7 +150,9 @@ class Worker:
         if self.size == 0:
             providers = {""}  # One thread has one lane, so that every provider's claims go first.
         for provider in providers - self.lanes.keys():
-            self.lanes[provider] = Lane(partial(self._find_calls, provider), self._call, self.size)
+            self.lanes[provider] = Lane(
+                partial(self._find_calls, provider), self._call, self.size, self._note_error
+            )
         self.signals.begin_pass()
         for provider in providers:
             self.lanes[provider].begin_pass()
@@ -166,7 +168,10 @@ class Worker:
     def end_pass(self) -> Tally:
         with self.counting:
             tally, self.tally = self.tally, Tally()
-        tally.refused = tally.refused or monitoring.missing_settings()
+        missing = monitoring.missing_settings()
+        if missing and missing != self.missing_settings:
+            log(logging.ERROR, "A setting is unusable: %s", missing)
+        self.missing_settings, tally.refused = missing, tally.refused or missing
         self.beat_at = monitoring.beat(tally.refused or "")
         return tally
 
@@ -222,7 +227,7 @@ class Worker:
             self.allowance = self.allowance and self.allowance - 1
             return True
 
-    # The jobs. Each returns whether it was had, and so is no longer due.
+    # The jobs. Each returns whether it is no longer due, because this or another process has taken it.
 
     def _call(self, job: int) -> bool:
         if job < 0:
@@ -232,8 +237,10 @@ class Worker:
     def _work_on_attempt(self, pk: int, due_by: datetime | None) -> bool:
         attempt, wait = None, Wait.worker(insists=due_by is None)
         with self._tallying(wait, lambda: attempt):
-            if not self._may_begin_job() or (attempt := jobs.lease_attempt(pk, due_by)) is None:
+            if not self._may_begin_job():
                 return False
+            if (attempt := jobs.lease_attempt(pk, due_by)) is None:
+                return True
             status, version = attempt.status, attempt.version
             try:
                 jobs.work_on(attempt, wait)
@@ -247,8 +254,10 @@ class Worker:
     def _send_report(self, pk: int, due_by: datetime | None) -> bool:
         report, wait = None, Wait.worker(insists=due_by is None)
         with self._tallying(wait, lambda: report and report.attempt):
-            if not self._may_begin_job() or (report := jobs.lease_report(pk, due_by)) is None:
+            if not self._may_begin_job():
                 return False
+            if (report := jobs.lease_report(pk, due_by)) is None:
+                return True
             notices.send_report(report, wait)
             if report.last_error and due_by:  # Staff may have been called in.
                 self.signals.wake()
@@ -292,14 +301,17 @@ class Worker:
             else:
                 self.tally.ended_early = True
         except Exception as error:
-            self._count("errors")
-            log(logging.ERROR, "Could not process the attempt", attempt=attempt(), exc_info=True)
+            self._note_error(attempt())
             if isinstance(error, DatabaseError) and not connections[write_alias()].in_atomic_block:
                 connections.close_all()  # The next job connects afresh.
         for method in wait.answered if wait else ():
             if method in _COUNTED:
                 self._count(_COUNTED[method])
         self.progress(self.tally)
+
+    def _note_error(self, attempt: PaymentAttempt | None = None) -> None:
+        self._count("errors")
+        log(logging.ERROR, "The worker met an unexpected error", attempt=attempt, exc_info=True)
 
     def _count(self, field: str) -> None:
         with self.counting:
