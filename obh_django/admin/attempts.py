@@ -25,7 +25,7 @@ from obh_django.admin.periods import PeriodForm
 from obh_django.books.numbers import labelled
 from obh_django.models import HistoryEntry, PaymentAttempt, Report
 from obh_django.models.queries import AttemptQuerySet
-from obh_django.services import refunds
+from obh_django.services import monitoring, refunds
 from obh_django.templatetags.obh import bank_name
 from obh_django.web.decorators import never_atomic
 
