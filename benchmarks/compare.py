@@ -26,10 +26,11 @@ HEADER = [
     *("مبلغ تراکنش", "زمان تراکنش", "تاریخ تراکنش", "تاریخ تایید", "شماره درخواست", "وضعیت تراکنش"),
 ]
 AMOUNT, ORDER_NUMBER = 7, 11
-#: Runs the command as `manage.py` would, and then prints its peak memory in KiB.
+#: Runs the command as `manage.py` would, and then prints its CPU time and its peak memory in KiB.
 MEASURED = """
-import atexit, django.core.management
+import atexit, time, django.core.management
 atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))
+atexit.register(lambda: print(time.process_time()))
 django.core.management.execute_from_command_line()
 """
 
@@ -94,7 +95,7 @@ def save(count: int, path: Path) -> None:
 
 def measure(scale: float) -> None:
     from obh_django import dates
-    from obh_django.books.periods import DAY, day_of
+    from obh_django.books.periods import day_of
     from obh_django.models import PaymentAttempt
 
     sessions = max(int(SESSIONS * scale), 10_000)
@@ -105,26 +106,24 @@ def measure(scale: float) -> None:
             path = Path(folder) / f"report.{kind}"
             for count in sorted({max(int(rows * scale), 2000) for rows in ROWS}):
                 save(count, path)
-                # The report ends in mid-day, so that day is left out of the period.
                 oldest = moments[count - 1]
                 assert oldest
-                first = dates.jalali(day_of(oldest) + DAY)
+                first = day_of(oldest)
+                # The report ends in mid-day, and so leaves out the earlier payments of that day.
+                left_out = moments.filter(booked_at__gte=dates.midnight(first)).count() - count
                 command = [sys.executable, "-c", MEASURED, "obh_compare", "mellat", str(path), "--json"]
                 began = time.perf_counter()
                 done = subprocess.run([*command, f"--from={first}"], capture_output=True, text=True)
                 seconds = time.perf_counter() - began
                 assert done.returncode == 1, done.stderr
-                printed, peak = done.stdout.splitlines()
+                printed, cpu, peak = done.stdout.splitlines()
                 result = json.loads(printed)
                 assert result["matched"] == count - 2
-                assert [each["kind"] for each in result["differences"]] == [
-                    "only_at_bank",
-                    "amount",
-                    "only_here",
-                ]
+                kinds = [each["kind"] for each in result["differences"]]
+                assert kinds == ["only_at_bank", "amount", *["only_here"] * (1 + left_out)]
                 print(
                     f"{count:,} rows of {kind}, against {sessions:,} sessions: "
-                    f"{seconds:.1f} s, {int(peak) / 1024:.0f} MiB",
+                    f"{seconds:.1f} s ({float(cpu):.1f} s of CPU), {int(peak) / 1024:.0f} MiB",
                     flush=True,
                 )
 

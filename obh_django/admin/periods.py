@@ -12,7 +12,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
-from obh_django.admin.finding import Attempts
+from obh_django.admin.pages import Attempts
 from obh_django.books.periods import Period
 
 
@@ -58,7 +58,12 @@ class PeriodForm:
     def link(self, label: str, ends: Mapping[str, str], period: Period) -> dict[str, Any]:
         query = self.rest.copy()
         query.update(ends)
-        return {"display": label, "query_string": f"?{query.urlencode()}", "selected": period == self.period}
+        return {
+            **ends,
+            "display": label,
+            "query_string": f"?{query.urlencode()}",
+            "selected": period == self.period,
+        }
 
 
 class DateFilter(admin.ListFilter):

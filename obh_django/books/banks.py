@@ -16,11 +16,9 @@ from obh_django.providers.obh import Hosted
 class Success:
     environment: str
     bank: str
-    #: Customers' visits to the bank's page that are over, and those of them whose money was taken.
+    #: Sessions that a customer was sent to and that are over, and those of them whose money was taken.
     visits: int
     paid: int
-    #: Times that the provider would not, or could not, open a payment.
-    unopened: int
 
     @property
     def percent(self) -> int:
@@ -38,7 +36,6 @@ def success(statement: Statement) -> list[Success]:
         .annotate(
             visits=Count("pk", filter=Q(shown_at__isnull=False) | has_money),
             paid=Count("pk", filter=has_money),
-            unopened=Count("pk", filter=Q(state=SessionState.UNOPENED)),
         )
     )
     hosted = (
@@ -47,7 +44,6 @@ def success(statement: Statement) -> list[Success]:
         .annotate(
             visits=Count("reference"),
             paid=Count("pk", filter=Q(status=Status.COMPLETED)),
-            unopened=Count("pk", filter=Q(reference=None)),
         )
     )
     rows: list[Any] = [*direct.order_by("name"), *hosted.order_by()]

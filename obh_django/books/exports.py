@@ -16,12 +16,26 @@ from obh_django.books.totals import MONEY, REFUNDED
 from obh_django.models import BankSession, PaymentAttempt, Refund, RefundStatus, SessionState
 
 BATCH_SIZE = 2000
+#: What `BankSession.numbers` reads. Whole sessions would make an export half as slow again.
+_NUMBER_COLUMNS = [
+    "bank",
+    "order_number",
+    "token",
+    "long_token",
+    "receipt",
+    "verified_receipt",
+    "reference_number",
+    "trace_number",
+]
 
-_BANK_COLUMNS = {
-    "bank_order_number": _("Bank order number"),
+#: Each number is empty where the gateway does not have it.
+_GATEWAY_COLUMNS = {
+    "order_number": _("Bank order number"),
     "refund_number": _("Refund number"),
     "refund_reference": _("Refund reference"),
     "fee": _("Fee (rials)"),
+    "token": _("Token"),
+    "receipt": _("Receipt number"),
 }
 # Merchants' spreadsheets rely on the order, so a new column goes last.
 _ATTEMPT_COLUMNS = {
@@ -48,7 +62,7 @@ _ATTEMPT_COLUMNS = {
     "refunded_at_jalali": _("Refunded at (Jalali)"),
     "account": _("Account"),
     "refunded": _("Refunded (rials)"),
-    **_BANK_COLUMNS,
+    **_GATEWAY_COLUMNS,
 }
 _MOVEMENT_COLUMNS = [_("Date"), _("Date (Jalali)"), _("Kind"), _("Amount (rials)")]
 # No card or mobile: erasing them later would change a closed month's file.
@@ -71,10 +85,10 @@ def of_attempts(attempts: QuerySet[PaymentAttempt]) -> Sheet:
 
 def of_statement(statement: Statement) -> Sheet:
     """One line for each payment and each refund, oldest first."""
-    header = [*_MOVEMENT_COLUMNS, *_PAYMENT_COLUMNS.values(), *_BANK_COLUMNS.values()]
+    header = [*_MOVEMENT_COLUMNS, *_PAYMENT_COLUMNS.values(), *_GATEWAY_COLUMNS.values()]
     lines = (
         [line["moment"], Verbatim(dates.jalali(line["moment"])), line["kind"], line["rials"]]
-        + [line[name] for name in (*_PAYMENT_COLUMNS, *_BANK_COLUMNS)]
+        + [line[name] for name in (*_PAYMENT_COLUMNS, *_GATEWAY_COLUMNS)]
         for line in statement_lines(statement)
     )
     return Sheet(header, lines)
@@ -87,58 +101,68 @@ def statement_lines(statement: Statement) -> Iterator[dict[str, Any]]:
 
 def _attempt_lines(attempts: QuerySet[PaymentAttempt]) -> Iterator[list[Any]]:
     rows = attempts.annotate(money=MONEY, refunded=REFUNDED, moment=F("created_at"))
-    stored = [name for name in _ATTEMPT_COLUMNS if not name.endswith("_jalali") and name not in _BANK_COLUMNS]
+    stored = [
+        name for name in _ATTEMPT_COLUMNS if not name.endswith("_jalali") and name not in _GATEWAY_COLUMNS
+    ]
     for batch in _batches(rows, [*stored, "received_environment", "fee"], newest_first=True):
         pks = [row["pk"] for row in batch]
-        order_numbers, refunds = _order_numbers(pks), _refunds(pks)
+        payments = _payment_numbers(pks)
+        refunds = defaultdict(list)
+        for refund in _refunds().filter(attempt__in=pks, status=RefundStatus.SUCCEEDED):
+            refunds[refund.attempt_id].append(refund.numbers)
         for row in batch:
             row["environment"] = row["received_environment"] or row["environment"]
             for name in ("created_at", "completed_at", "refunded_at"):
                 row[f"{name}_jalali"] = Verbatim(dates.jalali(row[name]))
-            row["bank_order_number"] = order_numbers.get(row["pk"])
-            row["refund_number"] = " ".join(str(number) for number, _theirs in refunds[row["pk"]] if number)
-            row["refund_reference"] = " ".join(theirs for _number, theirs in refunds[row["pk"]] if theirs)
+            row |= _number_cells(payments.get(row["pk"], {}), refunds[row["pk"]])
             yield [row[name] for name in _ATTEMPT_COLUMNS]
 
 
 def _movements(source: Source) -> Iterator[dict[str, Any]]:
-    of_attempt = {name: source.path + name for name in (*_PAYMENT_COLUMNS, "id", "fee")}
-    of_refund = ["order_number", "reference"] if source.path else []
+    of_attempt = {name: source.path + name for name in (*_PAYMENT_COLUMNS, "id", "provider", "fee")}
     is_payment = source.kind == "payment"
-    for batch in _batches(source.rows, ["rials", *of_attempt.values(), *of_refund]):
-        order_numbers = _order_numbers([row[of_attempt["id"]] for row in batch])
+    for batch in _batches(source.rows, ["rials", *of_attempt.values()]):
+        payments = _payment_numbers([row[of_attempt["id"]] for row in batch])
+        refunds = {} if is_payment else _refunds().in_bulk([row["pk"] for row in batch])
         for row in batch:
             line = {name: row[column] for name, column in of_attempt.items()}
-            yield line | {
+            numbers = payments.get(line["id"], {})
+            refund_numbers = {} if is_payment else refunds[row["pk"]].numbers
+            yield {
+                **line,
+                **_number_cells(numbers, [refund_numbers]),
+                "numbers": numbers,
+                "refund_numbers": refund_numbers,
                 "moment": row["moment"],
                 "kind": source.kind,
                 "rials": row["rials"] if is_payment else -row["rials"],
                 "fee": line["fee"] if is_payment else None,
-                "bank_order_number": order_numbers.get(line["id"]),
-                "refund_number": str(row["order_number"] or "") if of_refund else "",
-                "refund_reference": row["reference"] if of_refund else "",
             }
 
 
-def _order_numbers(attempt_pks: list[int]) -> dict[int, str]:
+def _number_cells(payment: dict[str, str], refunds: list[dict[str, str]]) -> dict[str, str]:
+    cells = {name: payment.get(name, "") for name in ("order_number", "token", "receipt")}
+    for column, name in (("refund_number", "order_number"), ("refund_reference", "reference")):
+        cells[column] = " ".join(each[name] for each in refunds if name in each)
+    return cells
+
+
+def _payment_numbers(attempt_pks: list[int]) -> dict[int, dict[str, str]]:
     """Of the session that paid each attempt, or else of the last that its customer saw."""
     sessions = BankSession.current().filter(attempt__in=attempt_pks).order_by("pk")
     seen, paid = {}, {}
-    for pk, number, state, shown_at in sessions.values_list("attempt", "order_number", "state", "shown_at"):
-        if state == SessionState.TAKEN:
-            paid[pk] = str(number)
-        elif shown_at:
-            seen[pk] = str(number)
+    for session in sessions.only("attempt", "state", "shown_at", *_NUMBER_COLUMNS):
+        if session.state == SessionState.TAKEN:
+            paid[session.attempt_id] = session.numbers
+        elif session.shown_at:
+            seen[session.attempt_id] = session.numbers
     return seen | paid
 
 
-def _refunds(attempt_pks: list[int]) -> dict[int, list[tuple[int | None, str]]]:
-    """Our number and the bank's, for each refund that was made."""
-    made = Refund.current().filter(attempt__in=attempt_pks, status=RefundStatus.SUCCEEDED).order_by("pk")
-    found = defaultdict(list)
-    for pk, number, reference in made.values_list("attempt", "order_number", "reference"):
-        found[pk].append((number, reference))
-    return found
+def _refunds() -> QuerySet[Refund]:
+    """With just what their `numbers` need."""
+    refunds = Refund.current().select_related("attempt").order_by("pk")
+    return refunds.only("order_number", "reference", "attempt__provider")
 
 
 def _batches(

@@ -16,8 +16,6 @@ from obh_django.models import BankSession, PaymentAttempt, Reason, Refund, Refun
 from obh_django.providers.registry import BANKS
 from obh_django.text import as_typed, one_line
 
-_BEING_VERIFIED = (SessionState.CLAIMED, SessionState.SURPLUS)
-
 
 @dataclass
 class Figures:
@@ -59,14 +57,9 @@ class Statement:
         """The one definition of what counts, and when. Every figure and every line comes from it."""
         completed = self.attempts.filter(status=Status.COMPLETED)
         refunds = self.of_attempts(Refund.current()).filter(status=RefundStatus.SUCCEEDED)
-        # The first release, which may still run during a deploy, sets no `booked_at` and stores no refund.
-        unbooked = completed.filter(booked_at=None)
-        marked = completed.filter(received_amount__gt=F("refunded_sum"))
         return [
-            Source("payment", self._dated(completed, "booked_at", F("received_amount"))),
-            Source("payment", self._dated(unbooked, "completed_at", F("received_amount"))),
-            Source("refund", self._dated(refunds, "completed_at", F("amount")), "attempt__"),
-            Source("refund", self._dated(marked, "refunded_at", F("received_amount") - F("refunded_sum"))),
+            Source("payment", self._dated(completed, "booked_at", "received_amount")),
+            Source("refund", self._dated(refunds, "completed_at", "amount"), "attempt__"),
         ]
 
     def by_bank(self) -> dict[tuple[Any, ...], Figures]:
@@ -83,7 +76,7 @@ class Statement:
 
     def under_review(self) -> QuerySet[PaymentAttempt]:
         """Counted, though staff may yet return them."""
-        in_period = self.period.holds("booked_at") | self.period.holds("completed_at") & Q(booked_at=None)
+        in_period = self.period.holds("booked_at")
         waiting = self.attempts.filter(in_period, needs_review=Value(True), status=Status.COMPLETED)
         return waiting.filter(refunded_at=None).exclude(PAID)
 
@@ -100,7 +93,7 @@ class Statement:
     def unclear_claims(self) -> QuerySet[BankSession]:
         """Not counted yet, though the bank may have taken them."""
         sessions = self.of_attempts(BankSession.current())
-        in_doubt = sessions.filter(state__in=[*_BEING_VERIFIED, SessionState.CLOSED]).filter(
+        in_doubt = sessions.filter(state__in=[SessionState.VERIFYING, SessionState.CLOSED]).filter(
             ~Q(state=SessionState.CLOSED) | Q(attempt__review_reasons__has_key=Reason.UNCONFIRMED.value)
         )
         return in_doubt.filter(Period(last=self.period.last).holds("created_at"))
@@ -115,8 +108,10 @@ class Statement:
     def of_attempts(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         return rows.filter(Exists(self.attempts.filter(pk=OuterRef("attempt_id"))))
 
-    def _dated(self, rows: QuerySet[Any], column: str, rials: Any) -> QuerySet[Any]:
-        dated: QuerySet[Any] = rows.filter(self.period.holds(column)).annotate(moment=F(column), rials=rials)
+    def _dated(self, rows: QuerySet[Any], column: str, rials: str) -> QuerySet[Any]:
+        dated: QuerySet[Any] = rows.filter(self.period.holds(column)).annotate(
+            moment=F(column), rials=F(rials)
+        )
         return dated.order_by()
 
     def _add_up(self, *columns: str, **computed: Case) -> dict[tuple[Any, ...], Figures]:
@@ -154,7 +149,7 @@ def of_account(attempts: QuerySet[PaymentAttempt], name: str) -> QuerySet[Paymen
 
 
 def of_gateway(attempts: QuerySet[PaymentAttempt], code: str) -> QuerySet[PaymentAttempt]:
-    """Likewise for a bank. Hosted OBH may have gateways that are known only from their attempts."""
+    """Likewise for a gateway. Hosted OBH may have gateways that are known only from their attempts."""
     if not (code := one_line(as_typed(code), 64)):
         return attempts
     own = attempts.filter(gateway=code.lower() if code.lower() in BANKS else code)
@@ -164,5 +159,5 @@ def of_gateway(attempts: QuerySet[PaymentAttempt], code: str) -> QuerySet[Paymen
 
 
 def no_such_bank(code: str) -> ValueError:
-    message = _("There is no bank with the code “%(code)s”. The codes are: %(codes)s.")
+    message = _("There is no gateway with the code “%(code)s”. The codes are: %(codes)s.")
     return ValueError(message % {"code": one_line(code, 64), "codes": ", ".join(BANKS)})

@@ -61,7 +61,7 @@ def on_paper(staff, picture):
 
 
 @pytest.mark.parametrize("language", SCREENS)
-def test_last_month_agrees_with_the_banks_report_until_three_lines_are_changed(
+def test_last_month_agrees_with_the_gateways_report_until_three_lines_are_changed(
     browser, demo, tmp_path, language
 ):
     viewport, scheme = SCREENS[language]
@@ -85,12 +85,19 @@ def test_last_month_agrees_with_the_banks_report_until_three_lines_are_changed(
         staff.locator(".obh-figures a[href*='gateway=saman']").first.click()
         see(staff, _("Each payment and refund"), f"{language}-statement-bank")
         on_paper(staff, f"{language}-statement-bank")
-        staff.get_by_role("link", name=_("Compare with a bank")).click()
+        staff.get_by_role("link", name=_("Compare with a gateway")).click()
         see(staff, _("Days that the report covers"), f"{language}-compare")
         (tmp_path / "panel.xls").write_text("<html><table></table></html>")
         compare(staff, tmp_path / "panel.xls")
         see(staff, "PDF", f"{language}-compare-unreadable")
         assert "xlsx" in staff.get_by_role("alert").inner_text()
+        staff.set_input_files("[name=file]", report)
+        staff.locator(".obh-months a").nth(0).click()
+        with staff.expect_navigation():  # Choosing a month has kept the gateway and the file.
+            press(staff, _("Compare"))
+        see(staff, dates.display(dates.this_month(jalali=True)[0]), f"{language}-compare-other-month")
+        assert staff.get_by_role("alert").is_visible()
+        staff.locator(".obh-months a").nth(1).click()
         compare(staff, report)
         see(staff, _("The report and our books agree."), f"{language}-compare-agrees")
 

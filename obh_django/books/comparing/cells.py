@@ -1,16 +1,16 @@
 """What one cell of a report says, however a panel or a spreadsheet has written it."""
 
 import re
+import unicodedata
 from decimal import Decimal
-from functools import lru_cache
 
 from obh_django.text import as_typed
 
 RIALS, TOMANS = 1, 10
 
 # Windows-1256 has only the Arabic forms of these letters, and panels mix the two.
-_PERSIAN_LETTERS = str.maketrans("يىك", "ییک", "ـ")
-_UNITS = {"ریال": RIALS, "﷼": RIALS, "irr": RIALS, "rials": RIALS, "rial": RIALS}
+_PERSIAN_LETTERS = str.maketrans("يىكأ", "ییکا", "ـ")
+_UNITS = {"ریال": RIALS, "irr": RIALS, "rials": RIALS, "rial": RIALS}
 _UNITS |= {"تومان": TOMANS, "irt": TOMANS, "tomans": TOMANS, "toman": TOMANS}
 _UNIT = re.compile("|".join(_UNITS))
 #: Three digits after a mark are thousands, since neither rials nor tomans have so fine a fraction.
@@ -21,18 +21,8 @@ _NUMBER = re.compile(
 _NEGATIVE = re.compile(r"[-−](.+)|(.+)[-−]|\((.+)\)")
 _ROUNDED = re.compile(r"[0-9]([.,٫/][0-9]+)?[eE]\+[0-9]+|[0-9]{15}0+")
 _IDENTIFIER = re.compile(r"(?=.*[0-9])[!-~]{1,191}")
-#: Not «جمعه» (Friday), nor «مجموعه», with which the names of businesses start.
-_TOTAL = re.compile(r"((جمع|مجموع|سرجمع)(?!ه)|(sub|grand)?total|sum)\D{0,16}")
-
-#: Any other status counts as money kept, so that a doubt is reported. Zarinpal's PAID, which is unverified, is one.
-_FAILURES = """
-    ناموفق، تراکنش ناموفق، پرداخت ناموفق، خرید ناموفق، پرداخت نشده، انجام نشده، خطا، رد شده، منقضی، منقضی شده،
-    لغو، لغو شده، لغو شده توسط کاربر، انصراف، انصراف کاربر، انصراف از پرداخت، تایید نشده، تأیید نشده،
-    برگشت، برگشتی، برگشت خورده، برگشت داده شده، برگشت وجه، بازگشت وجه، استرداد، استرداد شده، استرداد وجه، مسترد شده،
-    failed، failure، fail، unsuccessful، unpaid، not paid، error، declined، rejected، expired، trash،
-    cancelled، canceled، reversed، returned، refund، refunded
-"""
-_FAILURE_WORDS = {as_typed(words) for words in _FAILURES.split("،")}
+#: Not «جمعه» (Friday), nor «مجموعه» or «جمعیت», with which the names of businesses start.
+_TOTAL = re.compile(r"((جمع|مجموع|سرجمع)(?!ه|یت)|تعداد|(sub|grand)?total|sumof)\D{0,16}|sum|count")
 
 
 def identifier(cell: str) -> str:
@@ -54,7 +44,9 @@ def is_rounded(cell: str) -> bool:
 
 def rials(cell: str, unit: int) -> Decimal | None:
     """`unit` is the column's, and a cell that names its own overrules it."""
-    text = _word(_bare(cell))
+    if cell.isascii() and cell.isdigit() and len(cell) <= 64:  # The usual cell, at a tenth of the cost.
+        return Decimal(cell) * unit
+    text = word(cell)
     if named := _UNIT.search(text):
         text, unit = text.replace(named[0], "", 1), _UNITS[named[0]]
     if negative := _NEGATIVE.fullmatch(text):
@@ -62,28 +54,28 @@ def rials(cell: str, unit: int) -> Decimal | None:
     return _value(number) * unit if (number := _NUMBER.fullmatch(text)) else None
 
 
-def failure_in(cells: list[str]) -> str:
-    """The cell that says that no money was kept. Whole cells count, since «ناموفق» contains «موفق»."""
-    return next((cell for cell in cells if not cell[:1].isdigit() and _is_failure(cell[:64])), "")
+def unit_named(heading: str) -> int | None:
+    units = {_UNITS[name] for name in _UNIT.findall(word(heading))}
+    return units.pop() if len(units) == 1 else None
+
+
+def has_digit(cell: str) -> bool:
+    return any(map(str.isdecimal, cell))
 
 
 def is_total(cell: str) -> bool:
-    return bool(_TOTAL.fullmatch(_word(_bare(cell))))
+    return bool(_TOTAL.fullmatch(word(cell)))
 
 
-@lru_cache(maxsize=1024)  # A status is repeated on every row.
-def _is_failure(cell: str) -> bool:
-    return _word(_bare(cell)) in _FAILURE_WORDS
+def word(cell: str) -> str:
+    """In one spelling: without spaces or a last full stop, in lower case, and with Persian letters."""
+    return unicodedata.normalize("NFKC", _bare(cell)).translate(_PERSIAN_LETTERS).lower().rstrip(".:")
 
 
 def _bare(cell: str) -> str:
     """Without spaces, and without the marks that keep a number as text in a spreadsheet: '123 and ="123"."""
     text = cell if cell.isascii() and cell.isalnum() else as_typed(cell[:400])
     return text.removeprefix("=").strip("'’\"")
-
-
-def _word(text: str) -> str:
-    return text.translate(_PERSIAN_LETTERS).lower()
 
 
 def _value(number: re.Match[str]) -> Decimal:

@@ -1,76 +1,29 @@
-"""Walks a report's rows, and then looks for our payments that no row named."""
+"""Judges each line of a report, and then looks for our payments that no line named."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
 from datetime import datetime
+from decimal import Decimal
 from itertools import islice
 from typing import IO
 
-from django.db.models import QuerySet
+from django.db.models import Count, QuerySet, Sum
 from django.utils.translation import gettext as _
 
-from obh_django.books import spreadsheet
-from obh_django.books.comparing import cells, files, layout
-from obh_django.books.comparing.differences import Cause, Difference, Line
-from obh_django.books.comparing.files import Row
-from obh_django.books.comparing.layout import Layout
-from obh_django.books.comparing.sessions import BATCH_SIZE, SHORTEST, Held, Sessions
+from obh_django.books.comparing import cells, files, layout, statuses
+from obh_django.books.comparing.differences import Cause, Difference
+from obh_django.books.comparing.files import BadReport, Row
+from obh_django.books.comparing.lines import Line, LineReader
+from obh_django.books.comparing.result import Comparison
+from obh_django.books.comparing.sessions import BATCH_SIZE, Held, Scope, Sessions
 from obh_django.books.periods import Period, day_of
 from obh_django.books.statement import no_such_bank, of_account
-from obh_django.models import PaymentAttempt, SessionState
+from obh_django.models import PaymentAttempt, SessionState, Status
+from obh_django.providers.obh import Hosted
 from obh_django.providers.registry import BANKS
-from obh_django.text import as_typed, one_line
+from obh_django.text import as_typed
 
-
-@dataclass
-class Comparison:
-    layout: Layout
-    #: Our payments of these days must be in the report. None if no days were given, and none could be told.
-    period: Period | None = None
-    #: Our payments that the report confirms.
-    matched: int = 0
-    matched_rials: int = 0
-    differences: list[Difference] = field(default_factory=list)
-    #: Rows that name no money kept: failures, refunds, and titles, empty rows and totals.
-    failed: int = 0
-    refunds: int = 0
-    skipped: int = 0
-
-    @property
-    def columns(self) -> list[str]:
-        found = self.layout
-        unit = _("tomans") if found.unit == cells.TOMANS else _("rials")
-        sentences = [
-            _("Column %(column)s has the %(what)s.") % {"column": found.identifier, "what": found.key.label},
-            _("Column %(column)s has the amounts, in %(unit)s.") % {"column": found.amount, "unit": unit},
-        ]
-        if found.table.sheet:
-            sentences.append(
-                _("Only the sheet “%(name)s” was read.") % {"name": one_line(found.table.sheet, 60)}
-            )
-        return sentences
-
-    @property
-    def scope(self) -> str:
-        if self.period is None:
-            return _(
-                "The report names no payment that we took, so give a period to see whether it leaves any out."
-            )
-        return _("Our payments of these days were looked for in the report: %(period)s.") % {
-            "period": self.period
-        }
-
-    def by_cause(self) -> dict[Cause, list[Difference]]:
-        groups = {cause: [each for each in self.differences if each.cause is cause] for cause in Cause}
-        return {cause: group for cause, group in groups.items() if group}
-
-    def as_sheet(self, most: int | None = None) -> spreadsheet.Sheet:
-        header = [
-            *(_("Kind"), _("Difference"), _("Line"), _("Number in the file"), _("Amount in the file")),
-            *(_("Order"), _("Account"), _("Bank order number"), _("Amount (rials)"), _("Date")),
-            *(_("What we hold"), _("What to do")),
-        ]
-        return spreadsheet.Sheet(header, map(_as_row, self.differences[:most]))
+#: A gateway's days are Iran's, whatever the shop's are. Make it current to compare, and to show the result.
+TIME_ZONE = "Asia/Tehran"
 
 
 def compare(
@@ -79,114 +32,174 @@ def compare(
     """`period` and `account` say which of our payments the report should list. Raises ValueError."""
     if (code := as_typed(bank).lower()) not in BANKS:
         raise no_such_bank(bank)
-    expected, sessions = of_account(attempts, account), Sessions(code, attempts)
-    walk = _Walk(layout.find(files.tables(file), sessions), sessions)
-    rows = walk.layout.table.rows()
+    if period == Period():
+        raise ValueError(_("Give the period that the report covers, so that a missing line can be found."))
+    hosted = of_account(attempts, account).filter(
+        period.holds("booked_at"), provider=Hosted.code, gateway=code, status=Status.COMPLETED
+    )
+    scope = Scope.of(period, as_typed(account))
+    sessions = Sessions(code, attempts)
+    result = Comparison(
+        layout.find(files.tables(file), sessions),
+        period,
+        scope.account,
+        **hosted.aggregate(hosted=Count("*"), hosted_rials=Sum("received_amount", default=0)),
+    )
+    walk, rows = _Walk(result, sessions, scope), result.layout.table.rows()
     while batch := list(islice(rows, BATCH_SIZE)):
         walk.read(batch)
-    return walk.finish(expected, period)
+    walk.finish()
+    return result
 
 
 class _Walk:
-    def __init__(self, found: Layout, sessions: Sessions) -> None:
-        self.layout, self.sessions, self.result = found, sessions, Comparison(found)
-        #: Our sessions that the report shows as kept, and the lines that show others as failed.
-        self.listed: set[int] = set()
-        self.denied: dict[int, Line] = {}
-        #: Of our payments that the report names.
-        self.moments: list[datetime] = []
-        self.environments: set[str] = set()
-        self.has_seen_a_payment = False
+    def __init__(self, result: Comparison, sessions: Sessions, scope: Scope) -> None:
+        self.result, self.layout, self.sessions, self.scope = result, result.layout, sessions, scope
+        self.lines, self.refunds = LineReader(result.layout), sessions.refunds(scope)
+        #: Our sessions with money: those that a line shows as kept, and those that a line accounts for otherwise.
+        self.kept: set[int] = set()
+        self.explained: set[int] = set()
+        #: Lines that show such a session as unpaid. A customer may try twice, so a later line can still show it kept.
+        self.denied: dict[int, Difference] = {}
+        #: Lines that show a payment as reversed. Each is a refund, if another line shows that payment as kept.
+        self.reversals: list[tuple[Line, Held]] = []
+        #: What the report leaves with the shop, of each session that paid no order.
+        self.balances = defaultdict[int, Decimal](Decimal)
+        #: To tell when the whole file is another account's, or another period's.
+        self.is_our_report = False
+        self.other_accounts: set[str] = set()
+        self.other_moments: list[datetime] = []
+        self.environments = {"live"}  # Test payments are looked for only if the report names one.
 
     def read(self, rows: list[Row]) -> None:
         names = [cells.identifier(self.layout.identifier.of(row)) for _number, row in rows]
         ours = self.sessions.find(self.layout.key, names)
-        refunds = self.sessions.refund_numbers(name for name in names if name not in ours)
         for (number, row), name in zip(rows, names, strict=True):
-            line, held = self._line(number, row), ours.get(name)
-            if held is None and not self._is_payment(row, name, line):
+            held = ours.get(name)
+            if (line := self.lines.read(number, row, name, held)) is None:
                 self.result.skipped += 1
                 continue
-            self.has_seen_a_payment = True
+            self.result.statuses[line.status] += 1
             if held:
-                self._note_day(held)
-            if name in refunds or (line.rials or 0) < 0:
-                self.result.refunds += 1
-            elif line.failure:
-                self.result.failed += 1
-                if held and held.has_money:
-                    self.denied[held.pk] = line
-            elif cause := self._check(line, held) if held else _why_unknown(line, name):
-                self.result.differences.append(Difference(cause, line, held))
+                self._note_whose_it_is(held)
+            if cause := self._judge(line, held) if held else self._judge_stranger(line, name):
+                self.result.differences.append(Difference(cause, line.tidied(), held))
 
-    def finish(self, expected: QuerySet[PaymentAttempt], period: Period) -> Comparison:
-        if period != Period():
-            self.result.period = period
-        elif self.moments:
-            self.result.period = Period(day_of(min(self.moments)), day_of(max(self.moments)))
-        if self.result.period:
-            self.result.differences += self._only_here(expected, self.result.period)
-        return self.result
+    def finish(self) -> None:
+        self._refuse_another_report()
+        result = self.result
+        result.differences = [each for each in result.differences if not self._went_in_and_out(each)]
+        for line, held in self.reversals:
+            if held.pk in self.kept and not self.refunds.account_for(held.attempt_id, held.amount):
+                result.differences.append(Difference(Cause.REFUND, line.tidied(), held))
+        named = self.kept | self.explained
+        result.differences += [each for pk, each in self.denied.items() if pk not in named]
+        unlisted = self.sessions.with_money(self.scope, but_for=named | self.denied.keys())
+        for held in sorted(unlisted, key=lambda held: held.paid_at):
+            if held.environment not in self.environments:
+                continue
+            if held.is_refunded_whole and held.attempt_id not in self.refunds.marked_by_hand:
+                result.unlisted_refunded += 1  # A gateway may drop a payment that it has reversed.
+            else:
+                result.differences.append(Difference(Cause.MISSING, None, held))
 
-    def _line(self, number: int, row: list[str]) -> Line:
-        identifier, amount = self.layout.identifier.of(row), self.layout.amount.of(row)
-        rials = cells.rials(amount, self.layout.unit)
-        return Line(number, one_line(identifier, 191), one_line(amount, 64), cells.failure_in(row), rials)
-
-    def _is_payment(self, row: list[str], name: str, line: Line) -> bool:
-        """For a row that names none of our sessions, and so may be a title, a heading or a total."""
-        if name and line.rials is not None:
-            # A short number may be the count of a total. Beside a long one, "Total" may be a product's name.
-            return not any(map(cells.is_total, row if len(name) < SHORTEST else row[:1]))
-        if (not name and line.rials is None) or any(map(cells.is_total, row)):
-            return False
-        width = layout.width(row)
-        is_title = not self.has_seen_a_payment and width <= 2 and bool(line.identifier)
-        return width > self.layout.usual_width / 2 and not is_title
-
-    def _note_day(self, held: Held) -> None:
+    def _note_whose_it_is(self, held: Held) -> None:
         self.environments.add(held.environment)
-        if held.has_money:
-            self.moments.append(held.moment)
+        if not self.scope.has_account(held):
+            self.other_accounts.add(held.account)
+        elif not self.scope.may_list(held):
+            self.other_moments.append(held.paid_at)
+        else:
+            self.is_our_report = True
 
-    def _check(self, line: Line, held: Held) -> Cause | None:
-        if held.may_yet_be_taken:
-            return Cause.UNFINISHED
+    # Judging a line. None means that it is no difference.
+
+    def _judge_stranger(self, line: Line, name: str) -> Cause | None:
+        if attempt_id := self.refunds.attempt_of(name):
+            return self._judge_refund(line, attempt_id)
+        if line.rials and line.rials < 0:
+            return self._judge_refund(line, None)
+        if line.is_surely_gone:
+            return self._without_money()
+        if cells.is_rounded(line.identifier):
+            return Cause.ROUNDED
+        return Cause.UNKNOWN if name and line.rials is not None else Cause.INCOMPLETE
+
+    def _judge(self, line: Line, held: Held) -> Cause | None:
+        is_reversed = statuses.REVERSED in line.meanings
+        if held.state != SessionState.TAKEN and line.rials and statuses.UNPAID not in line.meanings:
+            self.balances[held.pk] += -abs(line.rials) if is_reversed else line.rials
+        if line.rials and (line.rials < 0 or (is_reversed and line.rials != held.amount)):
+            return self._judge_refund(line, held.attempt_id if held.refunded else None)
         if not held.has_money:
-            stays = held.keeps_money and held.state != SessionState.RETURNED
-            return Cause.KEPT_UNVERIFIED if stays else Cause.UNVERIFIED
-        if held.pk in self.listed:
+            return self._judge_untaken(line, held)
+        if line.is_kept:
+            return self._judge_kept(line, held)
+        # Staff return extra money through the panel, so we hold no refund for it.
+        if line.is_gone and (held.is_refunded_whole or held.state == SessionState.STRAY):
+            self.explained.add(held.pk)
+            if is_reversed and held.is_refunded_whole:
+                self.reversals.append((line, held))
+            return self._without_money()
+        if line.is_surely_gone and not is_reversed:
+            self.denied[held.pk] = Difference(Cause.FAILED_AT_BANK, line.tidied(), held)
+            return self._without_money()
+        self.explained.add(held.pk)
+        return Cause.FAILED_AT_BANK if line.is_gone else Cause.STATUS
+
+    def _judge_kept(self, line: Line, held: Held) -> Cause | None:
+        if held.pk in self.kept:
             return Cause.REPEATED
-        self.listed.add(held.pk)
+        self.kept.add(held.pk)
+        if not self.scope.has_account(held):
+            return Cause.OTHER_ACCOUNT
+        if not self.scope.may_list(held):
+            return Cause.OTHER_PERIOD
         if line.rials != held.amount:
             return Cause.INCOMPLETE if line.rials is None else Cause.AMOUNT
+        if held.state == SessionState.TAKEN and line.refunded > held.refunded:
+            return Cause.REFUND
         self.result.matched += 1
         self.result.matched_rials += held.amount
         return None
 
-    def _only_here(self, expected: QuerySet[PaymentAttempt], period: Period) -> Iterator[Difference]:
-        # A live report is not expected to list test payments.
-        sessions = Sessions(self.sessions.bank, expected.filter(environment__in=self.environments))
-        for held in sorted(sessions.with_money(period, but_for=self.listed), key=lambda held: held.moment):
-            line = self.denied.get(held.pk)
-            # Staff return extra money through the panel, and we hold no refund for it.
-            was_returned = line and held.state == SessionState.STRAY
-            if held.must_be_listed and not was_returned:
-                yield Difference(Cause.FAILED_AT_BANK if line else Cause.MISSING, line, held)
+    def _judge_untaken(self, line: Line, held: Held) -> Cause | None:
+        if line.is_surely_gone or (held.is_unpaid and not line.is_kept):
+            return self._without_money()
+        if held.may_yet_be_taken:
+            return Cause.UNFINISHED
+        return Cause.KEPT_UNVERIFIED if held.keeps_money else Cause.UNVERIFIED
 
+    def _judge_refund(self, line: Line, attempt_id: int | None) -> Cause | None:
+        if line.is_surely_gone and statuses.REVERSED not in line.meanings:  # The refund failed.
+            return self._without_money()
+        if not (attempt_id and line.rials and self.refunds.account_for(attempt_id, abs(line.rials))):
+            return Cause.REFUND
+        self.result.refunds += 1
+        return None
 
-def _why_unknown(line: Line, name: str) -> Cause:
-    if cells.is_rounded(line.identifier):
-        return Cause.ROUNDED
-    return Cause.UNKNOWN if name and line.rials is not None else Cause.INCOMPLETE
+    def _without_money(self) -> Cause | None:
+        self.result.failed += 1
+        return None
 
+    # At the end
 
-def _as_row(difference: Difference) -> list[object]:
-    cause, line, held = difference.cause, difference.line, difference.held
-    theirs = [line.number, line.identifier, line.amount] if line else [None] * 3
-    ours = (
-        [held.order_id, held.account, str(held.order_number), held.amount, held.moment]
-        if held
-        else [None] * 5
-    )
-    return [cause.kind.value, str(cause.title), *theirs, *ours, difference.what_we_hold, str(cause.advice)]
+    def _went_in_and_out(self, difference: Difference) -> bool:
+        """Whether it is about money that paid no order, and that the report shows both coming and going back."""
+        is_about_its_money = difference.cause in (Cause.UNVERIFIED, Cause.KEPT_UNVERIFIED, Cause.REFUND)
+        return (
+            is_about_its_money and difference.held is not None and self.balances.get(difference.held.pk) == 0
+        )
+
+    def _refuse_another_report(self) -> None:
+        """One message says more than a difference for each of its lines, and for each payment of ours."""
+        if self.is_our_report:
+            return
+        if self.other_moments:
+            message = _("This report is of another period: its payments are of %(theirs)s, not of %(ours)s.")
+            theirs = Period(day_of(min(self.other_moments)), day_of(max(self.other_moments)))
+            raise BadReport(message % {"theirs": theirs, "ours": self.result.period})
+        message = _("This report is of another account: its payments are of “%(theirs)s”, not of “%(ours)s”.")
+        raise BadReport(
+            message % {"theirs": ", ".join(sorted(self.other_accounts)), "ours": self.scope.account}
+        )

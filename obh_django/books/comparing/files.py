@@ -3,11 +3,14 @@
 import csv
 import io
 import re
+import shutil
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import IO, Any
 
 import charset_normalizer
@@ -24,9 +27,16 @@ MOST_CELLS = 8_000_000
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1256"]
 _SEPARATORS = ",;\t|"
+_NUMBERS = (float, int)
 _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _MARKUP = re.compile(r"\s*(<[!?a-z]|MIME-Version:|%PDF)", re.IGNORECASE)
-_DECLARED_SIZE = re.compile(rb'dimension ref="[A-Z]+[0-9]+:([A-Z]{1,3})([0-9]{1,9})"')
+_JSON = re.compile(r'\s*(\[\s*[\[{]|\{\s*")')
+# In a sheet's XML: a row that has cells, a filled cell beyond column Z, and a use of a shared text.
+_XML_ROW = re.compile(rb'row r="([0-9]{1,9})"[^<>/]*>')
+_XML_FAR_CELL = re.compile(rb' r="([A-Z]{2,9})[0-9]+"[^<>/]*>')
+_XML_SHARED = re.compile(rb't="s"[^<>]*>\s*<(?:\w+:)?v>([0-9]{1,9})')
+# In the XML of the shared texts.
+_XML_TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si ?/>")
 
 #: The number of its line, from 1, and its cells.
 Row = tuple[int, list[str]]
@@ -56,18 +66,21 @@ def _texts(content: bytes) -> Iterator[Table]:
     # Rows of numbers look like noise to the library, which the threshold tells it to accept.
     text = str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best() or "")
     if not text.strip():
-        raise BadReport(_("The file is empty. Export the report from the bank's panel again."))
+        raise BadReport(_("The file is empty. Export the report from the gateway's panel again."))
     if _MARKUP.match(text):
         raise BadReport(
             _(
                 "The file is a web page, XML or a PDF, whatever its name says. Open it in Excel and save it as "
-                "an Excel workbook (xlsx), or export it from the bank's panel as CSV."
+                "an Excel workbook (xlsx), or export it from the gateway's panel as CSV."
             )
         )
+    if _JSON.match(text):
+        raise BadReport(_("The file is JSON. Export the report from the gateway's panel as Excel or CSV."))
     length = max(text.count("\n"), text.count("\r"))
     _limit_rows(length)
-    for separator in sorted(_SEPARATORS, key=text.count, reverse=True):
-        if separator in text:
+    for separator, count in Counter({each: text.count(each) for each in _SEPARATORS}).most_common():
+        if count:
+            _limit_cells(count)
             yield Table(partial(_split, text, separator), length)
 
 
@@ -110,33 +123,57 @@ def _sheets(content: bytes) -> Iterator[Table]:
 
 
 def _check_xlsx(archive: zipfile.ZipFile) -> None:
-    """Refuse what would fill the memory, before any of it is unpacked."""
+    """Refuse what would fill the memory, before the library reads it."""
     if "xl/workbook.xml" not in archive.namelist():
         raise BadReport(
             _(
                 "The file is a zip archive, or a workbook of another kind. Unpack it, or save it as xlsx or CSV."
             )
         )
-    unpacked = sum(part.file_size for part in archive.infolist()) / 2**20
-    _limit(unpacked, MOST_UNPACKED_MEGABYTES, _("The workbook is larger than %(most)s MB when unpacked."))
+    unpacked = sum(part.file_size for part in archive.infolist())
+    _limit_unpacked(unpacked)
+    ends = [0]
     for name in archive.namelist():
-        with archive.open(name) as part:
-            if size := _DECLARED_SIZE.search(part.read(4096)):
-                width = sum((letter - 64) * 26**power for power, letter in enumerate(size[1][::-1]))
-                problem = _(
-                    "A sheet spans more than %(most)s cells, empty ones included. Save it as CSV if it is mostly empty."
-                )
-                _limit(width * int(size[2]), MOST_CELLS, problem)
+        if name.lower().endswith("sharedstrings.xml"):
+            ends = [0, *(match.end() for match in _XML_TEXT_END.finditer(_unpack(archive, name)))]
+    text_sizes = [end - start for start, end in pairwise(ends)]
+    longest = max(text_sizes, default=0)
+    for name in archive.namelist():
+        xml = _unpack(archive, name)
+        height = max((int(match[1]) for match in _XML_ROW.finditer(xml)), default=0)
+        _limit_rows(height)
+        far_columns = {match[1] for match in _XML_FAR_CELL.finditer(xml)}
+        _limit_cells(height * max(map(_column_number, far_columns), default=0))
+        # A text is stored once, but each cell that shows it gets a copy. Adding them up is slow, and rarely needed.
+        if unpacked + longest * xml.count(b't="s"') > MOST_UNPACKED_MEGABYTES * 2**20:
+            uses = (int(match[1]) for match in _XML_SHARED.finditer(xml))
+            _limit_unpacked(unpacked + sum(text_sizes[index] for index in uses if index < len(text_sizes)))
+
+
+def _unpack(archive: zipfile.ZipFile, name: str) -> bytes:
+    """In blocks, since `read()` would take twice the memory, and far more if the archive understates a size."""
+    with archive.open(name) as part:
+        shutil.copyfileobj(part, whole := io.BytesIO())
+    return whole.getvalue()
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
 def _cells(sheet: Any) -> Iterator[Row]:
     margin = [""] * sheet.start[1]
     for line, values in enumerate(sheet.iter_rows(), 1):
         # A number has 15 digits at most. A longer one comes out as "1.23e+17", and so shows that it is rounded.
-        yield (
-            line,
-            margin + [f"{each:.15g}" if isinstance(each, float | int) else str(each) for each in values],
-        )
+        yield line, margin + [f"{each:.15g}" if type(each) in _NUMBERS else str(each) for each in values]
+
+
+def _limit_unpacked(size: int) -> None:
+    _limit(size / 2**20, MOST_UNPACKED_MEGABYTES, _("The workbook is larger than %(most)s MB when unpacked."))
+
+
+def _limit_cells(count: int) -> None:
+    _limit(count, MOST_CELLS, _("The file spans more than %(most)s cells, empty ones included."))
 
 
 def _limit_rows(length: int) -> None:
@@ -145,6 +182,6 @@ def _limit_rows(length: int) -> None:
 
 def _limit(size: float, most: int, message: str) -> None:
     if size > most:
-        remedy = _("Export a shorter period from the bank's panel, and compare each part.")
+        remedy = _("Export a shorter period from the gateway's panel, and compare each part.")
         problem = message % {"most": dates.local_digits(f"{most:,}")}
         raise BadReport(f"{problem} {remedy}")

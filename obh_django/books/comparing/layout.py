@@ -1,5 +1,6 @@
 """Finds a report's columns by what is in them, since no two panels share their headings."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from string import ascii_uppercase
 
 from django.utils.translation import gettext as _
 
-from obh_django.books.comparing import cells
-from obh_django.books.comparing.files import BadReport, Table
+from obh_django.books.comparing import cells, statuses
+from obh_django.books.comparing.files import BadReport, Row, Table
 from obh_django.books.comparing.sessions import ORDER_NUMBER, REFERENCE, TOKEN, Held, Key, Sessions
 from obh_django.text import one_line
 
@@ -18,12 +19,21 @@ from obh_django.text import one_line
 SAMPLE_SIZE = 2000
 MOST_COLUMNS = 200
 ORDER_NUMBER_DIGITS = 15
+MOST_TITLE_LINES = 100
+_REFUNDED_HEADING = re.compile(
+    r"(مبلغ(استرداد|برگشت|بازگشت|عودت|مسترد)(ی|شده|وجه|دادهشده)?|refund(ed)?amount|amountrefunded)(\(.*\))?"
+)
+
+#: Rows of the sample that name our sessions, each with its session.
+Matches = list[tuple[list[str], Held]]
 
 
 @dataclass(frozen=True)
 class Column:
     index: int
     heading: str = ""
+    #: For a column of money, the rials in one of its units.
+    unit: int = cells.RIALS
 
     def __str__(self) -> str:
         """As a spreadsheet names it."""
@@ -40,15 +50,19 @@ class Layout:
     table: Table
     key: Key
     identifier: Column
-    amount: Column
-    #: The rials in one unit of the amount column.
-    unit: int
+    #: Each must agree with our books.
+    amounts: list[Column]
+    #: Where the report says how much of each payment has been refunded.
+    refunded: Column | None
+    statuses: statuses.Columns
+    #: 0 if the report has no headings. The lines above it are titles.
+    heading_line: int
     #: How many cells a payment's row usually fills.
     usual_width: float
 
 
-class NoAmount(BadReport):
-    pass
+class WrongTable(BadReport):
+    """The table names our payments, so this says more than the failure of any other way to read the file."""
 
 
 def find(tables: Iterable[Table], sessions: Sessions) -> Layout:
@@ -59,7 +73,7 @@ def find(tables: Iterable[Table], sessions: Sessions) -> Layout:
             return _of_table(table, sessions)
         except BadReport as problem:
             problems.append(problem)
-    nearest = sorted(problems, key=lambda problem: not isinstance(problem, NoAmount))
+    nearest = sorted(problems, key=lambda problem: not isinstance(problem, WrongTable))
     raise nearest[0] if nearest else _no_identifier([])
 
 
@@ -71,14 +85,33 @@ def _of_table(table: Table, sessions: Sessions) -> Layout:
     if not found:
         raise _no_identifier(sample)
     key, identifier, matches = found
-    amount, unit = _find_amount(matches, identifier)
-    headings = _headings(table, Column(identifier), Column(amount))
+    # Only our own files know what we call a payment's account and its environment.
+    if any(held.account in row and held.environment in row for row, held in matches):
+        raise WrongTable(
+            _(
+                "This file was exported from our own books. Export the report from the gateway's panel instead."
+            )
+        )
+
+    # A refunded payment may be listed with another amount, and agrees with a column of refunds.
+    plain = [(row, held) for row, held in matches if held.has_money and not held.refunded]
+    units = _find_amounts(plain or matches, identifier)
+    heading_line, headings = _find_headings(table, Column(identifier), Column(next(iter(units))))
+
+    def column(index: int, unit: int = cells.RIALS) -> Column:
+        heading = Column(index).of(headings)
+        return Column(index, one_line(heading, 60), cells.unit_named(heading) or unit)
+
+    amounts = [column(index, unit) for index, unit in sorted(units.items())]
+    refunded = [index for index, each in enumerate(headings) if _REFUNDED_HEADING.fullmatch(cells.word(each))]
     return Layout(
         table,
         key,
-        Column(identifier, headings[0]),
-        Column(amount, headings[1]),
-        unit,
+        column(identifier),
+        amounts,
+        column(refunded[0], amounts[0].unit) if refunded else None,
+        statuses.find_columns(headings, sample, [row for row, held in matches if held.has_money]),
+        heading_line,
         usual_width=median(width(row) for row, _held in matches),
     )
 
@@ -97,12 +130,10 @@ def _first_of_ours(table: Table, sessions: Sessions) -> list[list[str]]:
     return []
 
 
-def _identify(
-    sample: list[list[str]], sessions: Sessions
-) -> tuple[Key, int, list[tuple[list[str], Held]]] | None:
+def _identify(sample: list[list[str]], sessions: Sessions) -> tuple[Key, int, Matches] | None:
     names = [[cells.identifier(cell) for cell in row] for row in sample]
     for keys in ([ORDER_NUMBER], [TOKEN, REFERENCE]):
-        matches: dict[tuple[Key, int], list[tuple[list[str], Held]]] = {}
+        matches: dict[tuple[Key, int], Matches] = {}
         for key in keys:
             found = sessions.find(key, (name for row in names for name in row))
             for row, named in zip(sample, names, strict=True):
@@ -125,18 +156,19 @@ def _no_identifier(sample: list[list[str]]) -> BadReport:
         )
     return BadReport(
         _(
-            "No column has this bank's order numbers, tokens or reference numbers for any payment of ours. "
-            "Check that you chose the right bank, and that the report lists each internet payment and its amount."
+            "No column has this gateway's order numbers, tokens or reference numbers for any payment of ours. "
+            "Check that you chose the right gateway, and that the report lists each internet payment and its amount."
         )
     )
 
 
-def _find_amount(matches: list[tuple[list[str], Held]], identifier: int) -> tuple[int, int]:
+def _find_amounts(matches: Matches, identifier: int) -> dict[int, int]:
+    """The unit of the column that agrees best with our amounts, and of every other that mostly agrees."""
     agreements = Counter(
         (index, unit)
+        for unit in (cells.RIALS, cells.TOMANS)  # Rials come first, and so win a tie.
         for row, held in matches
         for index, cell in enumerate(row)
-        for unit in (cells.RIALS, cells.TOMANS)
         if index != identifier and cells.rials(cell, unit) == held.amount
     )
     if not agreements:
@@ -144,17 +176,22 @@ def _find_amount(matches: list[tuple[list[str], Held]], identifier: int) -> tupl
             "Column %(column)s names payments of ours, but no column has their amounts, in rials or in tomans. "
             "Export the report with the amount that each customer paid, before fees."
         )
-        raise NoAmount(message % {"column": Column(identifier)})
-    return agreements.most_common(1)[0][0]
+        raise WrongTable(message % {"column": Column(identifier)})
+    paid = len({held.pk for _row, held in matches})
+    units: dict[int, int] = {}
+    for (index, unit), count in agreements.most_common():
+        if not units or 2 * count >= paid:
+            units.setdefault(index, unit)
+    return units
 
 
-def _headings(table: Table, identifier: Column, amount: Column) -> tuple[str, str]:
-    """Only to name the columns in the result: the last row near the top that has words in both."""
-    headings = "", ""
-    for _line, row in islice(table.rows(), 30):
-        name, rials = identifier.of(row).strip(), amount.of(row).strip()
-        if cells.rials(rials, cells.RIALS) is None:
-            headings = (one_line(name, 60), one_line(rials, 60)) if name and rials else headings
-        elif cells.identifier(name):
-            break
-    return headings
+def _find_headings(table: Table, identifier: Column, amount: Column) -> Row:
+    """Of the rows above the first payment that have text over the amounts, the one with the most words."""
+    found: list[Row] = [(0, [])]
+    for line, row in islice(table.rows(), MOST_TITLE_LINES):
+        if cells.rials(amount.of(row), cells.RIALS) is not None:
+            if cells.identifier(identifier.of(row)):
+                break
+        elif amount.of(row).strip() and not cells.identifier(identifier.of(row)).isdigit():
+            found.append((line, row[:MOST_COLUMNS]))
+    return max(found, key=lambda each: width([cell for cell in each[1] if not cells.has_digit(cell)]))

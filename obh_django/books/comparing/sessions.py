@@ -1,19 +1,21 @@
-"""What we hold of one bank's payments."""
+"""What we hold of one gateway's payments."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils.translation import gettext_lazy as _
 
-from obh_django.books.periods import Period
-from obh_django.models import BankSession, PaymentAttempt, Refund, SessionState
-from obh_django.models.session import IN_CAPTURE, PAYABLE, UNPAID
+from obh_django import dates
+from obh_django.books.periods import DAY, Period, today
+from obh_django.models import BankSession, PaymentAttempt, Refund, RefundStatus, SessionState
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -26,6 +28,10 @@ _PADDED = 12
 #: A gateway that wants a letter in its numbers shows ours with one in front, as in P123456789012345.
 _LETTERED = re.compile(r"[A-Z][1-9][0-9]{14}")
 _WITH_MONEY = (SessionState.TAKEN, SessionState.STRAY)
+_NOT_SAID_PAID = (SessionState.OPEN, SessionState.UNPAID)
+_BEING_TAKEN = (SessionState.PAID, SessionState.VERIFYING)
+_LONGEST_AT_GATEWAY = timedelta(hours=1)
+_BEFORE_ANY_PAYMENT = date(2000, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -52,19 +58,17 @@ class Held(NamedTuple):
 
     pk: int
     state: str
-    order_number: int
     created_at: datetime
+    called_back_at: datetime | None
     received_amount: int | None
     keeps_money: bool
-    loss: str
-    detail: str
     attempt_id: int
     order_id: str
     account: str
     environment: str
     asked_amount: int
-    booked_at: datetime | None
-    refunded_at: datetime | None
+    refunded_sum: int
+    is_open: bool | None
     attempt_check_at: datetime | None
 
     @property
@@ -72,36 +76,102 @@ class Held(NamedTuple):
         return self.state in _WITH_MONEY
 
     @property
-    def may_yet_be_taken(self) -> bool:
-        """An attempt has a next check for as long as it is open, or its gateway is still asked about it."""
-        return self.state in IN_CAPTURE or (self.state in (*PAYABLE, *UNPAID) and bool(self.attempt_check_at))
+    def is_unpaid(self) -> bool:
+        """Whether we know that the gateway keeps none of its money, even if the customer paid."""
+        return not self.keeps_money and self.state in (*_NOT_SAID_PAID, SessionState.UNTAKEN)
 
     @property
-    def must_be_listed(self) -> bool:
-        """A panel may show a payment that was refunded whole as kept, or as gone."""
-        return self.has_money and not (self.state == SessionState.TAKEN and self.refunded_at)
+    def may_yet_be_taken(self) -> bool:
+        """A gateway that keeps unverified money is asked about it even after its attempt has ended."""
+        is_watched = self.is_open or (self.keeps_money and self.attempt_check_at)
+        return self.state in _BEING_TAKEN or (self.state in _NOT_SAID_PAID and bool(is_watched))
 
     @property
     def amount(self) -> int:
         return self.asked_amount if self.received_amount is None else self.received_amount
 
     @property
-    def moment(self) -> datetime:
-        """As in the statement."""
-        return self.booked_at if self.state == SessionState.TAKEN and self.booked_at else self.created_at
+    def refunded(self) -> int:
+        return self.refunded_sum if self.state == SessionState.TAKEN else 0
+
+    @property
+    def is_refunded_whole(self) -> bool:
+        return 0 < self.amount <= self.refunded
+
+    @property
+    def paid_at(self) -> datetime:
+        """As near as we know. A verify may come much later, and so may the news of a customer who never came back."""
+        heard = self.called_back_at
+        return heard if heard and heard - self.created_at < _LONGEST_AT_GATEWAY else self.created_at
 
 
 _COLUMNS = [
-    *("pk", "state", "order_number", "created_at", "received_amount", "keeps_money", "loss", "detail"),
-    "attempt_id",
+    *("pk", "state", "created_at", "called_back_at", "received_amount", "keeps_money", "attempt_id"),
     *("attempt__order_id", "attempt__account", "attempt__environment", "attempt__amount"),
-    *("attempt__booked_at", "attempt__refunded_at", "attempt__check_at"),
+    *("attempt__refunded_sum", "attempt__is_open", "attempt__check_at"),
 ]
 
 
 @dataclass(frozen=True)
+class Scope:
+    """Which of our payments a report should list."""
+
+    starts: datetime
+    ends: datetime
+    #: Empty for every account.
+    account: str
+
+    @classmethod
+    def of(cls, period: Period, account: str) -> Scope:
+        days = period.first or _BEFORE_ANY_PAYMENT, (period.last or today()) + DAY
+        # In UTC, as stored moments are, since Python compares moments of two zones several times more slowly.
+        starts, ends = (each.astimezone(UTC) if each.tzinfo else each for each in map(dates.midnight, days))
+        return cls(starts, ends, account)
+
+    def has_account(self, held: Held) -> bool:
+        return self.account in ("", held.account)
+
+    def may_list(self, held: Held) -> bool:
+        """A gateway may date a payment that crossed midnight by either day."""
+        return held.created_at < self.ends and self.starts <= held.paid_at
+
+    def must_list(self, held: Held) -> bool:
+        """Each payment belongs to exactly one day, so that none slips between two months."""
+        return self.has_account(held) and self.starts <= held.paid_at < self.ends
+
+
+class Refunds:
+    """Those of ours that a report may list. Each accounts for one line."""
+
+    def __init__(self, refunds: QuerySet[Refund], scope: Scope) -> None:
+        self._unlisted = Counter[tuple[int, Decimal | int]]()
+        self._attempt_by_number: dict[str, int] = {}
+        #: The attempts that had a refund which the app did not send.
+        self.marked_by_hand: set[int] = set()
+        made = refunds.filter(status=RefundStatus.SUCCEEDED, completed_at__gte=scope.starts)
+        columns = ("attempt_id", "amount", "order_number", "reference", "created_at")
+        for attempt_id, amount, number, reference, created_at in made.values_list(*columns):
+            if number is None:
+                self.marked_by_hand.add(attempt_id)
+            # Staff may mark a refund long after they made it, but the app stores one before it sends it.
+            if number is None or created_at < scope.ends:
+                self._unlisted[attempt_id, amount] += 1
+                self._attempt_by_number |= {
+                    _plain(str(each)): attempt_id for each in (number, reference) if each
+                }
+
+    def attempt_of(self, identifier: str) -> int | None:
+        """For a line that has a refund's own number."""
+        return self._attempt_by_number.get(_plain(identifier))
+
+    def account_for(self, attempt_id: int, rials: Decimal | int) -> bool:
+        self._unlisted[attempt_id, rials] -= 1
+        return self._unlisted[attempt_id, rials] >= 0
+
+
+@dataclass(frozen=True)
 class Sessions:
-    """Those of `attempts` at one bank."""
+    """Those of `attempts` at one gateway."""
 
     bank: str
     attempts: QuerySet[PaymentAttempt]
@@ -120,23 +190,20 @@ class Sessions:
                         found[name] = held
         return {name: held for name in names if (held := found.get(_plain(name)))}
 
-    def refund_numbers(self, identifiers: Iterable[str]) -> set[str]:
-        """Those that name a refund of ours, which a panel may list as a row of its own."""
-        refunds = self._visible(Refund.current()).filter(attempt__provider=self.bank)
-        names, found = set(identifiers), set[str]()
-        for column in ("order_number", "reference"):
-            for batch in _batches(_spellings(column, names)):
-                values = refunds.filter((f"{column}__in", batch)).values_list(column, flat=True)
-                found |= {_plain(str(value)) for value in values}
-        return {name for name in names if _plain(name) in found}
+    def refunds(self, scope: Scope) -> Refunds:
+        return Refunds(self._visible(Refund.current()).filter(attempt__provider=self.bank), scope)
 
-    def with_money(self, period: Period, but_for: Iterable[int]) -> Iterator[Held]:
-        own = self._visible(BankSession.current()).filter(bank=self.bank)
-        taken = own.filter(period.holds("attempt__booked_at"), state=SessionState.TAKEN)
-        stray = own.filter(period.holds("created_at"), state=SessionState.STRAY)
-        pks = {*taken.values_list("pk", flat=True), *stray.values_list("pk", flat=True)}.difference(but_for)
+    def with_money(self, scope: Scope, but_for: Iterable[int]) -> Iterator[Held]:
+        """Those that a report must list."""
+        near = self._visible(BankSession.current()).filter(
+            created_at__gte=scope.starts - _LONGEST_AT_GATEWAY, created_at__lt=scope.ends
+        )
+        # The state is tested here, or SQLite's planner would choose its index and read every payment.
+        rows = near.filter(bank=self.bank).values_list("pk", "state").iterator()
+        pks = {pk for pk, state in rows if state in _WITH_MONEY}.difference(but_for)
         for batch in _batches(sorted(pks)):
-            yield from map(Held._make, BankSession.current().filter(pk__in=batch).values_list(*_COLUMNS))
+            found = BankSession.current().filter(pk__in=batch).values_list(*_COLUMNS)
+            yield from filter(scope.must_list, map(Held._make, found))
 
     def _visible(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         return rows.filter(Exists(self.attempts.filter(pk=OuterRef("attempt_id")))).order_by()

@@ -9,7 +9,7 @@ from django.utils import timezone, translation
 from obh_django import dates
 from obh_django.books import comparing
 from obh_django.books.comparing import Comparison
-from obh_django.books.comparing.differences import Difference
+from obh_django.books.comparing.result import Described, describe
 from obh_django.management.books import BooksCommand
 from obh_django.models import PaymentAttempt
 from obh_django.templatetags.obh import rials
@@ -17,13 +17,14 @@ from obh_django.templatetags.obh import rials
 
 class Command(BooksCommand):
     help = (
-        "Compares the report that a bank's panel exports with our payments, and changes nothing. "
+        "Compares the report that a gateway's panel exports with our payments, and changes nothing. "
+        "It needs the report's period: --month, or --from and --to. "
         "Exits with 0 if all agrees, 1 for differences, and 2 if nothing could be compared."
     )
     failure = 2
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("provider", help="The bank's code, like mellat.")
+        parser.add_argument("provider", help="The gateway's code, like mellat.")
         parser.add_argument("file", type=Path, help="The report, as CSV, xlsx or xls.")
         super().add_arguments(parser)
         parser.add_argument("--json", action="store_true", help="Print the result for a program to read.")
@@ -32,6 +33,7 @@ class Command(BooksCommand):
         )
 
     @translation.override("en")
+    @timezone.override(comparing.TIME_ZONE)
     def handle(self, *args: Any, **options: Any) -> None:
         result = self._compare(Path(options["file"]), options)
         if options["output"]:
@@ -47,7 +49,7 @@ class Command(BooksCommand):
             period = self.period(options)
             with path.open("rb") as file:
                 if options["output"] and Path(options["output"]).resolve() == path.resolve():
-                    raise ValueError("--output would replace the bank's report. Give it another name.")
+                    raise ValueError("--output would replace the gateway's report. Give it another name.")
                 return comparing.compare(
                     file, options["provider"], PaymentAttempt.current(), period, options["account"]
                 )
@@ -66,33 +68,29 @@ def _as_json(result: Comparison) -> dict[str, Any]:
         }
         for each in result.differences
     ]
-    return {"matched": result.matched, "differences": differences}
+    return {"matched": result.matched, "differences": differences, "not_compared": [*result.not_compared()]}
 
 
 def _in_words(result: Comparison) -> Iterator[str]:
     yield f"Payments that agree: {result.matched:,}, for {rials(result.matched_rials)}."
-    yield from result.columns
-    yield (
-        f"Rows not compared: failed ({result.failed:,}), refunds ({result.refunds:,}), "
-        f"and titles, totals or empty ({result.skipped:,})."
-    )
-    yield f"{result.scope} Time zone: {timezone.get_current_timezone_name()}."
+    yield from result.how_it_was_read()
+    yield f"Days begin at midnight in the time zone {comparing.TIME_ZONE}."
+    yield "Not compared:"
+    yield from (f"  {each}" for each in result.not_compared())
     for cause, differences in result.by_cause().items():
         yield f"\n{cause.title} ({len(differences):,})\n{cause.advice}"
-        yield from map(_describe, differences)
+        yield from map(_as_line, describe(differences))
     if not result.differences:
         yield "The report and our books agree."
 
 
-def _describe(difference: Difference) -> str:
+def _as_line(each: Described) -> str:
     parts = []
-    if line := difference.line:
-        parts.append(
-            f"Line {line.number}: {line.identifier or '-'}, {line.amount or '-'} {line.failure}".strip()
-        )
-    if held := difference.held:
-        parts.append(
-            f"Order {held.order_id}: {rials(held.amount)}, {dates.display(held.moment)}, "
-            f"account {held.account}, bank order number {held.order_number}. {difference.what_we_hold}"
-        )
+    if line := each.line:
+        status = f", “{line.status}”" if line.status else ""
+        parts.append(f"Line {line.number}: {line.identifier or '-'}, {line.amount or '-'}{status}")
+    if held := each.held:
+        facts = [rials(held.amount), dates.display(held.paid_at), f"account {held.account}"]
+        facts += [f"{label.lower()} {value}" for label, value in each.numbers]
+        parts.append(f"Order {held.order_id}: {', '.join(facts)}. {each.what_we_hold}")
     return f"  {'. '.join(parts)}"

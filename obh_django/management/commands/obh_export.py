@@ -19,7 +19,7 @@ class Command(BooksCommand):
             help="The payments and refunds of the period, or the attempts that were created in it.",
         )
         super().add_arguments(parser)
-        parser.add_argument("--gateway", default="", help="One bank, like mellat. The default is all.")
+        parser.add_argument("--gateway", default="", help="One gateway, like mellat. The default is all.")
         parser.add_argument(
             "--output",
             type=Path,

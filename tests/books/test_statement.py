@@ -13,7 +13,7 @@ from django.test import AsyncClient, Client
 from django.utils import timezone
 
 from obh_django import dates, services
-from obh_django.admin import accounting, books
+from obh_django.admin import books
 from obh_django.books import exports, spreadsheet
 from obh_django.exceptions import NeedsReview
 from obh_django.models import BankSession, Reason, Refund
@@ -33,6 +33,7 @@ from tests.helpers import (
 )
 from tests.orders.models import User
 
+pytestmark = pytest.mark.databases
 LIST = "/office/obh_django/paymentattempt/"
 ABAN = {"from": "1405/08/01", "to": "1405/08/30"}
 AZAR = {"from": "1405/09/01", "to": "1405/09/30"}
@@ -161,15 +162,15 @@ def test_one_day_at_one_bank_shows_its_lines_and_fees(obh, staff, go_to, monkeyp
     file = download(staff, "statement/export/", day)
     assert file == command("statement", "--from=1405/08/12", "--to=1405/08/12", "--gateway=Mellat")
     numbers = [f"'{session.order_number}", f"'{refund.order_number}", f"'{refund.reference}"]
-    assert [list(line.values())[-4:] for line in lines(file)] == [
+    assert [list(line.values())[-6:-2] for line in lines(file)] == [
         [numbers[0], "", "", "1200"],
         [*numbers, ""],
     ]
-    assert list(exported(staff, q="paid")[0].values())[-4:] == [*numbers, "1200"]
+    assert list(exported(staff, q="paid")[0].values())[-6:-2] == [*numbers, "1200"]
 
-    monkeypatch.setattr(accounting, "MOST_LINES", 1)
+    monkeypatch.setattr(books, "MOST_LINES", 1)
     assert "too many payments and refunds to list" in staff.get(f"{LIST}statement/", day).text
-    assert "no bank with the code" in staff.get(f"{LIST}statement/", {"gateway": "melat"}).text
+    assert "no gateway with the code" in staff.get(f"{LIST}statement/", {"gateway": "melat"}).text
 
 
 def sheets(content):
@@ -240,12 +241,20 @@ def test_the_overview_opens_on_today_and_yesterday_even_without_trade(obh, staff
     assert [figures.net for _day, figures in section["days"]] == [0, 40_000, *[0] * 28]
 
 
-def test_what_the_first_release_wrote_counts_once_on_its_own_dates(obh, staff, go_to):
-    attempt = obh.pay(start())
-    services.mark_refunded(attempt, amount=20_000)
-    go_to("1405/09/02")
-    attempts().update(booked_at=None, refunded_at=timezone.now(), pays_order=None)
-    assert (net(staff, ABAN), net(staff, AZAR)) == (30_000, -30_000)
+@commits
+def test_a_line_names_its_account_and_only_the_numbers_that_its_gateway_has(obh, staff, go_to):
+    hosted = obh.pay(start("hosted", gateway="zarinpal"))
+    obh.use_bank("zarinpal")
+    services.refund_payment(obh.pay(start("direct")))
+    session, refund = BankSession.current().get(), Refund.current().get()
+    query = {**ABAN, "gateway": "zarinpal"}
+    page, file = staff.get(f"{LIST}statement/", query).text, download(staff, "statement/export/", query)
+    for shown in (page, file, download(staff, "export/", {})):
+        assert all(
+            each in shown for each in (session.token, session.reference_number, hosted.reference_number)
+        )
+        assert not any(str(each.order_number) in shown for each in (session, refund))
+    assert (page.count("Account: <bdi>default</bdi>"), page.count("through hosted OBH")) == (3, 1)
 
 
 def test_money_that_is_found_after_a_month_has_closed_counts_in_the_next(obh, staff, go_to):
@@ -308,7 +317,7 @@ def test_a_bad_date_is_explained_and_never_dropped(staff, query, message):
 def test_totals_name_their_filters_and_refuse_a_bad_one(staff):
     query = {**ABAN, "q": "77", "status__exact": "completed", "amount": "5"}
     assert staff.get(f"{LIST}totals/", query).context["filters"] == [
-        ("Created", "2026-10-23 to 2026-11-21"),
+        ("Date", "2026-10-23 to 2026-11-21"),
         ("Search", "77"),
         ("Status", "Completed"),
         ("amount", "5"),
@@ -435,10 +444,10 @@ def test_the_overview_keeps_days_environments_and_banks_apart(obh, staff, go_to,
 
     assert days(live) == {date(2026, 11, 2): 110_000}
     assert days(test) == {date(2026, 11, 1): 50_000, date(2026, 11, 2): -5_000}
-    assert [(each.bank, each.percent, each.unopened) for each in live["success"] + test["success"]] == [
-        ("Mellat", 50, 3),
-        ("Zarinpal", 100, 0),
-        ("OBH", 100, 0),
+    assert [(each.bank, each.percent) for each in live["success"] + test["success"]] == [
+        ("Mellat", 50),
+        ("Zarinpal", 100),
+        ("OBH", 100),
     ]
     assert re.search(r"Mellat</b>:\s+down since", response.text)
     assert re.search(r"Zarinpal</b>:\s+no trouble seen", response.text)
@@ -500,7 +509,7 @@ def test_a_banks_statement_notes_its_own_unclear_claim_after_a_failover(obh, sta
     obh.inject("lost_answer", on="verify", times=None)
     first.pay().come_back()
     assert [(each.bank, each.state) for each in fresh(attempt).sessions if each.shown_at] == [
-        ("mellat", "claimed"),
+        ("mellat", "verifying"),
         ("zarinpal", "open"),
     ]
     noted = [
