@@ -38,6 +38,7 @@ from obh_django.models.choices import (
 from obh_django.models.queries import AttemptQuerySet, OrderProperty, load_orders
 from obh_django.models.records import HistoryEntry, Origin, Refund, Report
 from obh_django.models.session import BankSession
+from obh_django.providers import registry
 from obh_django.providers.obh import Finance, Hosted
 from obh_django.providers.values import Answer
 
@@ -331,6 +332,10 @@ class PaymentAttempt(Row):
             return gettext("This payment was refunded.")
         if self.is_being_paid:
             return gettext("We are confirming your payment with the bank, so please do not pay again.")
+        if self.status == Status.STARTED and self.last_error and self.chosen_gateway:
+            return gettext(
+                "Payment through %(bank)s is not available right now, and nothing has been charged for this payment."
+            ) % {"bank": registry.display_name(self.chosen_gateway)}
         if self.status == Status.STARTED and self.last_error:
             return gettext(
                 "Online payment is not available right now, and nothing has been charged for this payment."
@@ -339,7 +344,8 @@ class PaymentAttempt(Row):
             return gettext("You have not been to the bank yet, so nothing has been charged for this payment.")
         if self.status == Status.PENDING and self.is_direct:
             return gettext(
-                "This payment is not finished; if money left your account and does not come back, contact us."
+                "This payment is not finished, so you can still pay; "
+                "if money left your account and does not come back by itself, contact us."
             )
         if self.status == Status.PENDING:
             return gettext("This payment is not finished; if you have just paid, please do not pay again.")

@@ -1,14 +1,8 @@
 """What the app's tables have in common."""
 
-import secrets
 from typing import Any, Self
 
 from django.db import models, router
-
-
-def new_order_number() -> int:
-    """Random, so that a restored backup reuses none. Below 2^53, so that it survives as a JSON number."""
-    return 10**14 + secrets.randbelow(9 * 10**14)
 
 
 class Row(models.Model):

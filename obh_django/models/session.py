@@ -1,16 +1,22 @@
 from __future__ import annotations
 
+import secrets
 import uuid
 from datetime import datetime
 
 from django.db import models
 from django.utils import timezone
 
-from obh_django.models.base import Row, new_order_number
+from obh_django.models.base import Row
 from obh_django.models.choices import Loss, SessionState, Why
 from obh_django.providers import Opened, Purchase, registry
 
 MAX_INDEXED_LENGTH = 191
+
+
+def new_order_number() -> int:
+    """Random, so that a restored backup reuses none. Below 2^53, so that it survives as a JSON number."""
+    return 10**14 + secrets.randbelow(9 * 10**14)
 
 
 class BankSession(Row):

@@ -8,7 +8,7 @@ from functools import cache
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
-from obh_django import conf
+from obh_django import conf, dates
 from obh_django.accounts import Account
 from obh_django.providers.bank import Bank
 from obh_django.providers.obh import Finance, Hosted
@@ -84,6 +84,13 @@ def installed(code: str) -> type[Bank]:
     raise ImproperlyConfigured(
         f"The provider {code!r} is not installed, so its payments wait. Add it to OBH_PROVIDERS."
     )
+
+
+def display_name(code: str) -> str:
+    """The name of a gateway such as "mellat", in the active language."""
+    if (bank := BANKS.get(code)) is None:
+        return Hosted.name if code == Hosted.code else code
+    return bank.persian_name if bank.persian_name and dates.is_persian() else bank.name
 
 
 def banks_of(account: Account) -> list[Bank]:

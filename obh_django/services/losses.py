@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy
 
 from obh_django.dates import local_digits
 from obh_django.models import BankSession, Loss, PaymentAttempt, Status
-from obh_django.templatetags.obh import bank_name
+from obh_django.providers import registry
 
 PERIOD = timedelta(days=1)
 LOST_SALES = 3
@@ -73,4 +73,4 @@ def _last_paid(account: str, code: str, since: datetime) -> datetime:
 
 
 def _names(account: str, code: str, count: int) -> dict[str, str]:
-    return {"provider": bank_name(code), "account": account, "count": local_digits(count)}
+    return {"provider": registry.display_name(code), "account": account, "count": local_digits(count)}

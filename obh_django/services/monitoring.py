@@ -17,7 +17,6 @@ from obh_django.providers import registry
 from obh_django.providers.obh import Finance, Hosted
 from obh_django.services import losses
 from obh_django.services.breaker import ASKING, VERIFYING
-from obh_django.templatetags.obh import bank_name
 
 OVERDUE_AFTER = timedelta(minutes=5)
 REPORTS_OVERDUE_AFTER = timedelta(hours=1)
@@ -133,7 +132,9 @@ def _trouble_of(row: Breaker) -> str:
         trouble = _(
             "%(provider)s is down for the account %(account)s. If it lasts, check this server's network."
         )
-    return f"{trouble % {'provider': bank_name(row.provider), 'account': row.account}} {row.error}"
+    return (
+        f"{trouble % {'provider': registry.display_name(row.provider), 'account': row.account}} {row.error}"
+    )
 
 
 def _providers_in_use(troubled: list[str]) -> Iterator[tuple[str, str]]:

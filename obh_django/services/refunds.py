@@ -25,8 +25,8 @@ from obh_django.models import (
     SessionState,
     Status,
 )
-from obh_django.models.base import new_order_number
 from obh_django.models.choices import PAYMENT_REASONS
+from obh_django.models.session import new_order_number
 from obh_django.providers import Declined, Refunded, RefundRequest, registry
 from obh_django.providers.values import Answer
 from obh_django.services import calls, outbox
