@@ -34,9 +34,9 @@ def test_each_account_pays_into_its_own_terminal_or_service(obh):
     assert [len(services.list_gateways(account=name)) for name in ("books", "tea")] == [1, 4]
 
 
-def test_another_account_is_other_details_and_an_unknown_one_is_invalid(obh):
+def test_another_account_is_other_terms_and_an_unknown_one_is_invalid(obh):
     obh.add_account("books", "zarinpal")
-    prepare()
+    start()
     with pytest.raises(CheckoutInProgress):
         prepare(account="books")
     for call in (prepare, services.list_gateways):
@@ -166,7 +166,7 @@ def test_the_kit_keeps_a_shops_real_credentials_from_every_bank(settings, monkey
         "books": {"ZARINPAL_MERCHANT_ID": real, "ZARINPAL_URL": "https://bank.invalid", "SIMULATOR": False}
     }
     with OBH() as obh:
-        assert obh.pay(start("1")).provider == "obh"
+        assert obh.pay(start("1")).provider == "zarinpal"
         assert obh.pay(start("2", account="books")).provider == "zarinpal"
         assert not [call for call in obh.calls if real.encode() in call.body]
 

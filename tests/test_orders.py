@@ -6,11 +6,11 @@ from django.db import connections, models
 from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
-from obh_django import checks, services
+from obh_django import services
 from obh_django.exceptions import InvalidPayment, OrderAlreadyPaid
 from obh_django.models import PaymentAttempt
 from obh_django.signals import payment_completed
-from tests.helpers import attempts, fresh, prepare, receiving, start
+from tests.helpers import attempts, fresh, prepare, problems, receiving, start
 from tests.orders.models import GiftOrder, Order, ShoeOrder, TextOrder, UUIDOrder
 
 pytestmark = [pytest.mark.databases, pytest.mark.usefixtures("obh")]
@@ -31,11 +31,11 @@ def test_one_row_is_one_order_under_any_of_its_classes(obh, paid_as, loaded_as):
 
 
 def test_a_relation_that_would_replace_attempt_order_is_named(monkeypatch):
-    assert checks.check_relations() == []
+    assert problems() == {}
     field = models.OneToOneField(PaymentAttempt, models.PROTECT)
     field.remote_field.related_model = Order
     monkeypatch.setattr(PaymentAttempt._meta, "related_objects", [field.remote_field])
-    assert [message.id for message in checks.check_relations()] == ["obh_django.E009"]
+    assert list(problems()) == ["E009"]
 
 
 def test_many_orders_attempts_and_their_orders_take_a_query_a_model(obh):
@@ -70,11 +70,10 @@ def test_metadata_can_be_filtered_and_personal_data_erased(obh, banks):
     assert (services.erase_personal_data("2"), fresh(unfinished).metadata) == (0, {"name": "Parvin"})
 
 
-def test_a_resumed_checkout_takes_the_newest_urls_only_with_replace(settings):
+def test_a_resumed_checkout_takes_the_newest_urls(settings):
     settings.OBH_APP_SCHEMES = ["myapp"]
     attempt = prepare(success_url="/first/")
-    assert prepare(success_url="/second/").success_url == "/first/"
-    assert prepare(success_url="myapp://paid/{public_id}", replace=True) == attempt
+    assert prepare(success_url="myapp://paid/{public_id}") == attempt
     assert fresh(attempt).success_url == f"myapp://paid/{attempt.public_id}"
 
 

@@ -4,14 +4,19 @@ import types
 import pytest
 from django.conf.urls.i18n import i18n_patterns
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import connections
 from django.test import override_settings
 from django.urls import include, path
 from django.utils import translation
 
+from obh_django import services
 from obh_django.accounts import Account
-from tests.helpers import PAYMENTS_DB, problems
+from obh_django.signals import payment_completed
+from obh_django.testing.ledger import SERVICE_KEY
+from tests.helpers import PAYMENTS_DB, attempts, prepare, problems, receiving
+from tests.orders.models import Order, hear
 
 
 @pytest.fixture(autouse=True)
@@ -174,3 +179,44 @@ def test_migrations_are_complete_in_any_language_and_need_no_key():
 def test_an_unexpanded_variable_never_selects_live_money(monkeypatch, written):
     monkeypatch.setenv("OBH_SIMULATOR", written)
     assert "OBH_SIMULATOR is '$" in problems()["E003"]
+
+
+@pytest.mark.parametrize(("seconds", "is_error"), [(10, True), (119, True), (120, False)])
+def test_a_window_that_was_meant_as_minutes_is_an_error(settings, seconds, is_error):
+    settings.OBH_CHECKOUT_WINDOW = seconds
+    found = [(each.is_serious(), "OBH_CHECKOUT_WINDOW" in str(each)) for each in messages()]
+    assert found == [(True, True)] * is_error
+
+
+def messages(**options):
+    return checks.run_checks(tags=["obh_django"], **options)
+
+
+@pytest.mark.parametrize("sender", [None, Order])
+def test_a_shop_that_never_hears_of_its_payments_is_warned(no_receivers, sender):
+    assert [(each.is_serious(), "payment_completed" in str(each)) for each in messages()] == [(False, True)]
+    with receiving(payment_completed, hear, sender):
+        assert messages() == []
+
+
+@pytest.mark.parametrize(
+    ("same_site", "is_warned"), [("Strict", True), ("strict", True), ("Lax", False), (False, False)]
+)
+def test_a_strict_session_cookie_is_warned_of_on_deploying(settings, same_site, is_warned):
+    settings.SESSION_COOKIE_SAMESITE = same_site
+    assert messages() == []
+    found = [
+        each for each in messages(include_deployment_checks=True) if "SESSION_COOKIE_SAMESITE" in str(each)
+    ]
+    assert [each.is_serious() for each in found] == [False] * is_warned
+
+
+def test_named_gateways_without_credentials_never_fall_back_on_hosted_obh(obh, settings):
+    settings.OBH_SERVICE_KEY, settings.OBH_GATEWAYS = SERVICE_KEY, "mellat"
+    for call in (prepare, services.list_gateways):
+        with pytest.raises(ImproperlyConfigured, match="OBH_GATEWAYS"):
+            call()
+    assert (attempts().count(), obh.calls) == (0, [])
+    assert [(each.is_serious(), "OBH_GATEWAYS" in str(each)) for each in messages()] == [(False, True)]
+    on_deploying = messages(include_deployment_checks=True)
+    assert ["OBH_GATEWAYS" in str(each) for each in on_deploying if each.is_serious()] == [True]

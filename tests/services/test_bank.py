@@ -1,15 +1,21 @@
 """The rules for sessions and claims, which are the same at all gateways."""
 
+from unittest import mock
+
 import pytest
 from django.db import transaction
+from django.test import override_settings
 
 from obh_django import services
 from obh_django.exceptions import (
     OrderAlreadyPaid,
     OutcomeUnknown,
     ReconciliationError,
+    RefusePayment,
 )
+from obh_django.providers import Declined, Expired, Returned, Unclear
 from obh_django.providers.registry import BANKS
+from obh_django.signals import before_capture
 from obh_django.testing.tabs import browse
 from tests import helpers
 from tests.helpers import (
@@ -18,7 +24,14 @@ from tests.helpers import (
     commits,
     fresh,
     heard,
+    history,
     meanwhile,
+    paid_tabs,
+    raising,
+    receiving,
+    run_worker,
+    sessions_of,
+    visit,
 )
 from tests.orders.models import User
 
@@ -243,3 +256,209 @@ def test_a_test_setting_never_reaches_the_bank_of_a_live_payment(obh, start, set
     tab = obh.open_tab(start()).pay()
     settings.OBH_SIMULATOR = True
     assert (situation(tab.come_back()), kinds(obh)) == ("going_back", ["open"])
+
+
+# Cancelling.
+
+
+@pytest.mark.parametrize("cancelled", [0, 1], ids=["older", "newer"])
+@pytest.mark.parametrize("pays_first", [False, True], ids=["then pays", "having paid"])
+def test_a_cancel_in_one_tab_does_not_void_the_payment_in_the_other(obh, start, clock, cancelled, pays_first):
+    attempt = start(failure_url="/cart/", success_url="/thanks/")
+    tabs = [obh.open_tab(attempt), obh.open_tab(attempt)]
+    spare, real = tabs.pop(cancelled), tabs.pop()
+    if pays_first:
+        real.pay()
+    assert spare.cancel().come_back().url in ("/cart/", "/thanks/" if pays_first else "/cart/")
+    assert real.pay().come_back().url == "/thanks/"
+    assert (fresh(attempt).outcome, obh.kept(), heard()) == ("paid", 50_000, ["completed 1"])
+
+
+def test_the_attempt_ends_with_the_last_tab_that_could_pay(obh, start):
+    attempt = start(failure_url="/cart/")
+    older, newer = obh.open_tab(attempt), obh.open_tab(attempt)
+    assert (newer.cancel().come_back().url, fresh(attempt).status, heard()) == ("/cart/", "pending", [])
+    assert older.cancel().come_back().url == "/cart/"
+    assert (fresh(attempt).outcome, heard(), "verify" in kinds(obh)) == ("unpaid", ["failed 1"], False)
+
+
+def test_a_session_that_nobody_was_sent_to_keeps_no_attempt_open(obh, start, clock):
+    tab = obh.open_tab(attempt := start())
+    clock.advance(seconds=5)
+    start()
+    tab.cancel().come_back()
+    assert (fresh(attempt).outcome, heard()) == ("unpaid", ["failed 1"])
+
+
+def test_an_attempt_with_a_forgotten_tab_ends_when_its_time_is_up(obh, bank, start, clock):
+    attempt, obh.banks[bank].pay_within = start(), 3600
+    obh.open_tab(attempt)
+    obh.open_tab(attempt).cancel().come_back()
+    run_worker(clock, 29, step=29)
+    assert fresh(attempt).status == "pending"
+    run_worker(clock, 2, step=2)
+    assert (fresh(attempt).outcome, len(heard())) == ("unpaid", 1)
+
+
+@pytest.mark.parametrize("order_is", ["paid", "being confirmed"])
+def test_a_cancelled_tab_is_not_told_of_a_failure_once_another_has_paid(obh, start, order_is):
+    attempt = start(failure_url="/cart/")
+    spare, real = obh.open_tab(attempt), obh.open_tab(attempt)
+    if order_is == "being confirmed":
+        obh.inject("lost_answer", times=None, on="verify")
+    real.pay().come_back()
+    assert spare.cancel().come_back().get("Location") != "/cart/"
+
+
+def test_a_refusal_by_the_shop_ends_the_attempt_although_another_tab_is_open(obh, start):
+    attempt = start()
+    first, second = obh.open_tab(attempt), obh.open_tab(attempt)
+    with receiving(before_capture, raising(RefusePayment("Sold out."))):
+        first.pay().come_back()
+    second.pay().come_back()
+    assert (fresh(attempt).status, obh.kept(), heard()) == ("cancelled", 0, ["failed 1"])
+
+
+def test_a_bank_that_can_be_asked_is_asked_before_a_callback_ends_the_attempt(obh):
+    obh.use_bank("zarinpal")
+    tab = obh.open_tab(attempt := helpers.start()).pay()
+    browse("GET", tab.way_back.url, tab.way_back.fields | {"Status": "NOK"})
+    assert (fresh(attempt).outcome, obh.kept(), heard()) == ("paid", 50_000, ["completed 1"])
+
+
+def test_a_bank_that_can_be_asked_is_asked_before_the_attempt_is_abandoned(obh, clock):
+    obh.use_bank("zarinpal")
+    obh.banks["zarinpal"].pay_within = 3600
+    tab = obh.open_tab(attempt := helpers.start())
+    clock.advance(minutes=29)
+    tab.pay()
+    run_worker(clock, 2, step=2)
+    assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
+
+
+# Opening sessions.
+
+
+def test_an_attempt_that_nobody_comes_to_pay_costs_no_call_and_no_report(obh, bank, clock):
+    attempt = helpers.prepare()
+    run_worker(clock, 35, step=5)
+    assert (fresh(attempt).status, obh.calls, sessions_of(attempt)) == ("abandoned", [], [])
+
+
+@pytest.mark.parametrize("opener", [visit, services.sync_payment])
+def test_the_pay_page_and_the_shops_code_open_a_session(obh, bank, opener):
+    opener(attempt := helpers.prepare())
+    assert (fresh(attempt).status, sessions_of(attempt), kinds(obh)) == ("pending", ["open"], ["open"])
+
+
+def test_failed_openings_leave_the_banks_words_and_no_session(obh, bank, clock):
+    attempt = helpers.prepare()
+    with mock.patch.object(BANKS[bank], "open", side_effect=Unclear("77", "The switch is asleep.")):
+        for _ in range(5):
+            visit(attempt)
+            clock.advance(seconds=3)
+    assert "The switch is asleep." in fresh(attempt).last_error
+    assert (fresh(attempt).status, sessions_of(attempt), len(history(attempt)) <= 1) == ("started", [], True)
+
+
+def test_three_declined_rounds_reject_an_attempt(bank, clock):
+    attempt, statuses = helpers.prepare(), []
+    with mock.patch.object(BANKS[bank], "open", return_value=Declined(code="77")):
+        for _ in range(3):
+            visit(attempt)
+            statuses.append(fresh(attempt).status)
+            clock.advance(seconds=3)
+    assert (statuses, heard()) == (["started", "started", "rejected"], ["failed 1"])
+
+
+# Answers that come late, twice or in another shape.
+
+
+def test_a_subclass_of_an_answer_is_that_answer(obh, bank, start):
+    class NoSuchPayment(Declined):
+        pass
+
+    tab = obh.open_tab(attempt := start()).pay()
+    with mock.patch.object(BANKS[bank], "verify", return_value=NoSuchPayment(code="77")):
+        tab.come_back()
+    assert (sessions_of(attempt, "state", "why"), fresh(attempt).needs_review) == (
+        [("open", "denied")],
+        False,
+    )
+    assert start() == attempt
+
+
+def test_a_crash_in_a_provider_is_logged_although_the_next_try_succeeds(obh, bank, start, caplog):
+    with meanwhile(BANKS[bank], "verify", lambda: {}["amount"]):
+        assert obh.pay(start()).outcome == "paid"
+    [record] = [each for each in caplog.records if each.levelname == "ERROR"]
+    assert (record.order_id, "KeyError" in caplog.text, "Traceback" in caplog.text) == ("1", True, True)
+
+
+def test_a_stale_no_does_not_end_the_real_payments_claim(obh, bank, start, clock):
+    tab = obh.open_tab(attempt := start())
+
+    def really_pay():
+        clock.advance(seconds=3)
+        obh.inject("lost_request", times=3, on="verify")
+        tab.pay().come_back()
+
+    with meanwhile(BANKS[bank], "verify", really_pay):
+        browse(**vars(obh.banks[bank].forge(tab.token)))
+    run_worker(clock, 1)
+    assert (fresh(attempt).outcome, obh.kept(), heard()) == ("paid", 50_000, ["completed 1"])
+
+
+@pytest.mark.parametrize(
+    ("answer", "state"),
+    [(Declined(), "verifying"), (Expired(), "verifying"), (Returned(), "untaken")],
+    ids=repr,
+)
+def test_after_an_unanswered_verify_only_a_return_ends_the_claim(obh, bank, start, clock, answer, state):
+    tab = obh.open_tab(attempt := start()).pay()
+    obh.inject("lost_request", times=3, on="verify")
+    tab.come_back()
+    with mock.patch.object(BANKS[bank], "verify", return_value=answer):
+        run_worker(clock, 1)
+    assert (sessions_of(attempt), fresh(attempt).status == "pending") == ([state], state == "verifying")
+
+
+def test_a_verify_is_counted_before_it_is_sent(obh, bank, start, clock):
+    tab = obh.open_tab(attempt := start()).pay()
+    with meanwhile(BANKS[bank], "verify", raising(SystemExit())), pytest.raises(SystemExit):
+        tab.come_back()
+    with mock.patch.object(BANKS[bank], "verify", return_value=Expired()):
+        run_worker(clock, 1)
+    assert (fresh(attempt).status, heard()) == ("pending", [])
+    run_worker(clock, 1)
+    assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("paid", False, 50_000)
+
+
+def test_another_orders_receipt_pays_nothing(obh):
+    obh.use_bank("saman")
+    [real] = paid_tabs(obh, "real")
+    real.come_back()
+    tab, receipt = obh.open_tab(attempt := helpers.start("free")), real.books.payments[real.token].receipt
+    obh.inject("lost_request", on="verify")  # So that "already verified" could be this session's own doing.
+    browse(**vars(obh.banks["saman"].forge(tab.token, receipt=receipt)))
+    assert fresh(attempt).outcome != "paid"
+    assert (heard().count("completed 1"), obh.kept()) == (1, 50_000)
+
+
+def test_the_workers_tries_at_an_unclear_claim_do_not_keep_staff_from_closing_it(obh, start, clock):
+    tab = obh.open_tab(attempt := start()).pay()
+    obh.inject("unknown_status", times=None, on="verify")
+    tab.come_back()
+    run_worker(clock, 31, step=31)
+    version = fresh(attempt).version
+    run_worker(clock, 15, step=5)
+    assert services.close_attempt(attempt, version=version).status == "abandoned"
+
+
+def test_a_callback_whose_provider_cannot_run_holds_nothing_open(obh, bank, start, clock):
+    tab = obh.open_tab(attempt := start()).pay()
+    with override_settings(OBH_SIMULATOR="flase"):
+        tab.come_back()
+        assert services.close_attempt(attempt).status == "abandoned"
+    run_worker(clock, 2)
+    assert (sessions_of(attempt), obh.kept(), fresh(attempt).check_at) == (["untaken"], 0, None)

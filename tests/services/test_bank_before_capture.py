@@ -4,7 +4,6 @@ import re
 
 import pytest
 from django.db import connections, transaction
-from django.db.models import F
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OrderAlreadyPaid, RefusePayment
@@ -67,13 +66,19 @@ def test_it_is_never_asked_once_a_verify_may_have_taken_the_money(obh):
     assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
 
 
-def test_a_refusal_is_ignored_if_a_verify_has_begun_meanwhile(obh):
+def test_a_refusal_is_ignored_if_a_verify_has_begun_meanwhile(obh, clock):
+    tab, asked = obh.open_tab(attempt := start()).pay(), []
+
     def too_late(**kwargs):
-        BankSession.current().update(open_verifies=F("open_verifies") + 1)
-        raise RefusePayment
+        asked.append(True)
+        if len(asked) == 1:
+            obh.inject("lost_answer", on="verify")
+            run_worker(clock, 1)
+            raise RefusePayment
 
     with receiving(before_capture, too_late):
-        assert obh.pay(start()).outcome == "paid"
+        tab.come_back()
+    assert (fresh(attempt).outcome, obh.kept(), len(asked)) == ("paid", 50_000, 2)
 
 
 @pytest.mark.parametrize("error", [KeyError(), NeedsReview()])
@@ -109,7 +114,7 @@ def test_the_shop_is_still_asked_after_a_verify_that_the_bank_turned_away(obh, c
     tab = obh.open_tab(start()).pay()
     obh.inject("revoked_key", on="verify")
     tab.come_back()
-    assert BankSession.current().get().state == "claimed"
+    assert BankSession.current().get().state == "verifying"
     with receiving(before_capture, raising(RefusePayment("Sold out."))):
         run_worker(clock, 1)
     assert obh.kept() == 0

@@ -3,25 +3,30 @@
 from unittest import mock
 
 import pytest
+from django.db import connections, transaction
+from django.test.utils import CaptureQueriesContext
 
 from obh_django import services
 from obh_django.exceptions import (
     OutcomeUnknown,
+    ServiceRefused,
 )
-from obh_django.models import BankSession
-from obh_django.providers import http
+from obh_django.providers import NoAnswer
 from obh_django.providers.registry import BANKS
-from obh_django.services.calling import budgets
-from obh_django.testing.banks import base
-from obh_django.testing.web import Response
+from obh_django.testing import Response
 from tests.helpers import (
+    PAYMENTS_DB,
+    calls_of,
+    commits,
     fresh,
     meanwhile,
+    paid_tabs,
     prepare,
     run_worker,
     start,
     visit,
 )
+from tests.orders.models import User
 
 pytestmark = pytest.mark.usefixtures("obh", "clock")
 
@@ -36,45 +41,6 @@ def states():
 
 def kinds(obh, provider="mellat"):
     return [call.kind for call in obh.calls if call.provider == provider]
-
-
-def paid_tabs(obh, *orders, **details):
-    return [obh.open_tab(start(order, **details)).pay() for order in orders]
-
-
-@pytest.mark.parametrize("fault", ["lost_request", "revoked_key"])
-def test_no_customer_is_sent_to_a_bank_that_failed_to_verify_three_orders(obh, clock, fault):
-    obh.use_bank("mellat", "sadad")
-    tabs, opened_before = paid_tabs(obh, "a", "b", "c"), start("opened")
-    obh.inject(fault, times=None, on="verify", provider="mellat")
-    for tab in (tabs[0], tabs[0], tabs[1]):
-        clock.advance(seconds=3)
-        tab.come_back()
-    assert start("two-orders").provider == "mellat"
-
-    tabs[2].come_back()
-    assert (start("three-orders").provider, obh.open_tab(opened_before).books.code) == ("sadad", "sadad")
-    with pytest.raises(OutcomeUnknown, match="cannot verify"):
-        start("named", gateway="mellat")
-    assert states()["default", "mellat"] == "cannot_verify"
-    assert "Mellat cannot verify" in " ".join(services.health().problems)
-
-    obh.banks["mellat"].faults.clear()
-    clock.advance(seconds=5)
-    assert services.retry_pending().completed == 3
-    assert (start("after").provider, services.health().ok) == ("mellat", True)
-
-
-def test_customers_return_five_minutes_after_the_last_order_that_failed_to_verify(obh, clock):
-    obh.use_bank("mellat", "sadad")
-    tabs = paid_tabs(obh, "a", "b", "c")
-    obh.inject("lost_request", times=None, on="verify")
-    for tab in tabs:
-        tab.come_back()
-    clock.advance(minutes=4)
-    assert (services.retry_pending().unanswered, start("early").provider) == (3, "sadad")
-    clock.advance(minutes=1)
-    assert start("later").provider == "mellat"
 
 
 def test_unclear_verifies_and_failing_refunds_are_no_trouble(obh):
@@ -103,17 +69,6 @@ def test_a_bank_that_answers_three_orders_with_its_own_error_is_down_until_it_op
     assert (start("probe").provider, states()["default", "zarinpal"]) == ("zarinpal", "up")
 
 
-def test_a_bank_that_refuses_an_account_gets_one_call_a_minute(obh, settings, clock):
-    obh.use_bank("mellat")
-    settings.OBH_MELLAT_PASSWORD = "wrong"
-    attempt = prepare()
-    for _ in range(30):
-        visit(attempt)
-        assert services.retry_pending().exit_status in (0, 2)
-        clock.advance(seconds=5)
-    assert (kinds(obh), BankSession.current().count()) == (["open"] * 3, 3)
-
-
 def test_pages_beyond_the_limit_get_the_next_bank_and_their_callbacks_are_stored(obh, settings, clock):
     obh.use_bank("mellat", "sadad")
     settings.OBH_MAX_WAITING, (tab,), seen = 1, paid_tabs(obh, "paid"), {}
@@ -125,24 +80,10 @@ def test_pages_beyond_the_limit_get_the_next_bank_and_their_callbacks_are_stored
     obh.calls.clear()
     with meanwhile(BANKS["mellat"], "open", crowd):
         start("first")
-    assert (seen["next_bank"], seen["waiting"].context["situation"]) == ("sadad", "connecting")
+    assert (seen["next_bank"], seen["waiting"].status_code) == ("sadad", 200)
     assert (kinds(obh), set(states().values())) == (["open"], {"up"})
-    clock.advance(seconds=4)
+    clock.advance(seconds=16)
     assert (services.retry_pending().completed, obh.kept("paid")) == (1, 50_000)
-
-
-def test_a_spare_bank_that_was_busy_does_not_keep_health_bad_for_ever(obh, clock):
-    obh.use_bank("mellat", "sadad")
-    obh.inject("provider_error", times=None)
-    for order in range(3):
-        with pytest.raises(OutcomeUnknown):
-            start(order)
-    obh.server.faults.clear()
-    clock.advance(minutes=1)
-    assert obh.pay(start("after")).provider == "mellat"
-    assert states()["default", "sadad"] == "down"
-    run_worker(clock, 60, step=30)
-    assert services.health().problems == ()
 
 
 def test_a_refunds_retry_after_does_not_stop_checkouts(obh):
@@ -155,13 +96,13 @@ def test_a_refunds_retry_after_does_not_stop_checkouts(obh):
 
 def test_a_long_pause_of_the_only_bank_is_a_problem(obh, clock):
     obh.use_bank("zarinpal")
-    obh.open_tab(start()).pay()
-    page = Response(503, b"<html>Maintenance</html>", {"Retry-After": "3600"})
-    obh.inject("rate_limited")
-    with mock.patch.dict(base._ERROR_PAGES, rate_limited=page):
-        run_worker(clock, 1)
+    maintenance = Response(503, b"<html>Maintenance</html>", {"Retry-After": "3600"})
+    with mock.patch.object(obh.banks["zarinpal"], "route", return_value=maintenance):
+        visit(prepare())
+    clock.advance(minutes=10)
     with pytest.raises(OutcomeUnknown, match="pause"):
         start("next")
+    assert (obh.calls, set(states().values())) == ([], {"paused"})
     assert "long pause" in " ".join(services.health().problems)
 
 
@@ -186,48 +127,6 @@ def test_many_loads_of_a_waiting_page_start_one_round_in_two_seconds(obh, client
             prepare("sent")
     # The first send and the first return have three tries each. A page that only waits has one.
     assert sorted(kind for _provider, kind in called(obh)) == ["create"] * 4 + ["read"] * 4
-
-
-def test_a_page_that_only_waits_allows_its_call_three_seconds(obh, clock, monkeypatch):
-    attempt, allowed = prepare(), []
-    obh.go_down()
-    visit(attempt)
-    clock.advance(seconds=5)
-    exchange = http.exchange
-    monkeypatch.setattr(
-        http, "exchange", lambda request, **how: allowed.append(how["seconds"]) or exchange(request, **how)
-    )
-    visit(attempt)
-    assert [seconds <= 3 for seconds in allowed] == [True]
-
-
-@pytest.mark.parametrize("banks", [[], ["zarinpal"]], ids=str)
-def test_after_three_silences_pages_answer_from_the_database_until_a_probe_succeeds(obh, clock, banks):
-    obh.use_bank(*banks)
-    obh.inject("lost_request", times=None)
-    visit(prepare("first"))
-    later = [prepare(order) for order in "abc"]
-    assert ({visit(each).context["situation"] for each in later}, len(obh.calls)) == ({"unavailable"}, 3)
-    assert "is down" in " ".join(services.health().problems)
-
-    clock.advance(seconds=31)
-    assert ([visit(each).status_code for each in later], len(obh.calls)) == ([200] * 3, 4)
-    obh.server.faults.clear()
-    clock.advance(seconds=31)
-    assert [visit(each).status_code for each in later] == [302] * 3
-
-
-def test_waiting_pages_that_give_up_on_a_slow_provider_do_not_make_it_an_outage(
-    obh, client, clock, monkeypatch
-):
-    waiting = start("waiting")
-    monkeypatch.setattr(budgets, "PAGE_SECONDS", 0.02)
-    obh.server.latency = 0.1
-    for _ in range(4):
-        clock.advance(seconds=2)
-        client.get(f"/obh/status/{waiting.public_id}/")
-    assert [each.state for each in services.health().providers] == ["up"]
-    assert visit(prepare("new")).status_code == 302
 
 
 def test_a_status_poll_does_not_keep_the_pay_page_from_the_bank(obh, client, clock):
@@ -256,19 +155,6 @@ def test_refusals_that_a_visitor_can_provoke_are_no_outage(obh):
     assert visit(prepare("sound")).status_code == 302
 
 
-def test_a_checkout_gives_way_to_the_next_bank_and_later_ones_do_not_wait(obh, clock):
-    obh.use_bank("zarinpal", "sadad")
-    obh.go_down("zarinpal")
-    for order in range(5):
-        assert obh.pay(prepare(order)).gateway == "sadad"
-    assert called(obh).count(("zarinpal", "open")) == 3
-    assert start("again") == start("again")
-
-    obh.banks["zarinpal"].faults.clear()
-    services.retry_pending()
-    assert start("back").provider == "zarinpal"
-
-
 @pytest.mark.parametrize(
     ("setting", "tried"), [("", ["zarinpal", "sadad", "mellat"]), ("mellat, sadad", ["mellat", "sadad"])]
 )
@@ -290,24 +176,225 @@ def test_the_last_bank_gets_every_try_and_a_named_one_never_gives_way(obh):
     assert [provider for provider, _kind in called(obh)] == ["zarinpal", *["sadad"] * 3, *["zarinpal"] * 3]
 
 
-def test_a_bank_that_refuses_the_shop_gives_way_and_is_reported(obh, settings, clock):
-    obh.use_bank("mellat", "sadad")
-    settings.OBH_MELLAT_PASSWORD = "wrong"
-    assert start().provider == "sadad"
-    assert "OBH_MELLAT_" in " ".join(services.health().problems)
-    obh.use_bank("mellat", "sadad")
-    clock.advance(minutes=16)
-    services.retry_pending()
-    assert services.health().ok
-
-
 def test_paid_money_is_verified_although_opening_is_down(obh):
     obh.use_bank("sadad")
     tab = obh.open_tab(attempt := start()).pay()
     obh.inject("outage", times=None, on="open")
-    visit(prepare("other"))
+    for order in "abc":
+        visit(prepare(order))
     tab.come_back()
     assert (fresh(attempt).outcome, [each.state for each in services.health().providers]) == (
         "paid",
         ["down"],
     )
+
+
+# Verifies.
+
+
+def fail_to_verify(obh, *orders, fault="lost_request"):
+    tabs = paid_tabs(obh, *orders)
+    obh.inject(fault, times=None, on="verify", provider="mellat")
+    for tab in tabs:
+        tab.come_back()
+
+
+def test_no_customer_is_sent_to_a_bank_that_failed_to_verify_three_claims(obh, clock):
+    obh.use_bank("mellat", "sadad")
+    tabs, opened_before = paid_tabs(obh, "a", "b", "c"), start("opened")
+    obh.inject("lost_request", times=None, on="verify", provider="mellat")
+    for tab in (tabs[0], tabs[0], tabs[1], tabs[0], tabs[1]):
+        clock.advance(seconds=3)
+        tab.come_back()
+    assert start("two-claims").provider == "mellat"
+
+    tabs[2].come_back()
+    assert start("three-claims").provider == "sadad"
+    assert obh.server.url + "/sadad" in visit(opened_before).url
+    with pytest.raises(OutcomeUnknown, match="cannot verify"):
+        start("named", gateway="mellat")
+    assert states()["default", "mellat"] == "cannot_verify"
+
+    obh.banks["mellat"].faults.clear()
+    clock.advance(seconds=16)
+    assert services.retry_pending().completed == 3
+    assert (start("after").provider, services.health().ok) == ("mellat", True)
+
+
+def test_a_refusal_of_the_shop_at_verify_stops_openings_at_once(obh):
+    obh.use_bank("mellat", "sadad")
+    fail_to_verify(obh, "a", fault="revoked_key")
+    assert (start("next").provider, states()["default", "mellat"]) == ("sadad", "cannot_verify")
+
+
+def test_a_bank_that_cannot_verify_gets_one_customer_in_five_minutes_and_stays_marked(obh, clock):
+    obh.use_bank("mellat", "sadad")
+    fail_to_verify(obh, "a", "b", "c")
+    for round_ in range(2):
+        run_worker(clock, 4, step=2)
+        assert start(f"early-{round_}").provider == "sadad"
+        run_worker(clock, 1)
+        assert [start(f"later-{round_}-{each}").provider for each in range(3)] == ["mellat", "sadad", "sadad"]
+        assert states()["default", "mellat"] == "cannot_verify"
+        assert "Mellat cannot verify" in " ".join(services.health().problems)
+
+
+def test_three_stuck_receipts_close_a_bank_only_once(obh, clock):
+    obh.use_bank("saman")
+    stuck, verify = paid_tabs(obh, "a", "b", "c"), BANKS["saman"].verify
+
+    def all_but_the_stuck(self, purchase):
+        if purchase.token in [tab.token for tab in stuck]:
+            raise NoAnswer
+        return verify(self, purchase)
+
+    with mock.patch.object(BANKS["saman"], "verify", all_but_the_stuck):
+        for tab in stuck:
+            tab.come_back()
+        assert states()["default", "saman"] == "cannot_verify"
+        run_worker(clock, 5, step=5)
+        for order in range(4):
+            assert "saman" in visit(attempt := prepare(order)).content.decode()
+            assert obh.pay(attempt).outcome == "paid"
+            run_worker(clock, 1)
+            assert states()["default", "saman"] == "up"
+
+
+def test_claims_with_a_wrong_password_are_tried_at_growing_gaps(obh, clock, settings):
+    obh.use_bank("mellat")
+    tabs = paid_tabs(obh, "a", "b")
+    settings.OBH_MELLAT_PASSWORD = "wrong"
+    for tab in tabs:
+        tab.come_back()
+    clock.advance(minutes=10)
+    obh.calls.clear()
+    for _ in range(20):
+        services.retry_pending()
+        clock.advance(seconds=5)
+    assert kinds(obh) == ["verify"] * 4
+
+
+# Openings and inquiries.
+
+
+@pytest.mark.parametrize("banks", [[], ["zarinpal"]], ids=str)
+def test_after_three_silent_rounds_one_call_in_thirty_seconds_is_made_until_an_answer(
+    obh, clock, settings, banks
+):
+    obh.use_bank(*banks)
+    obh.inject("lost_request", times=None)
+    waiting = [prepare(order) for order in "abcdef"]
+    for attempt in waiting[:3]:
+        assert set(states().values()) == {"up"}
+        visit(attempt)
+    assert ({visit(each).status_code for each in waiting[3:]}, len(obh.calls)) == ({200}, 3 * 3)
+    assert "is down" in " ".join(services.health().problems)
+
+    settings.OBH_MAX_TRIES = 1
+    for seconds, calls in [(25, 9), (6, 10), (25, 10)]:
+        clock.advance(seconds=seconds)
+        assert ({visit(each).status_code for each in waiting}, len(obh.calls)) == ({200}, calls)
+    obh.server.faults.clear()
+    clock.advance(seconds=6)
+    assert ({visit(each).status_code for each in waiting}, set(states().values())) == ({302}, {"up"})
+
+
+def test_an_answer_between_failures_starts_the_count_again(obh, settings):
+    obh.use_bank("mellat", "sadad")
+    for order, fault in enumerate(["outage", "outage", "unknown_status", "outage", "outage"]):
+        obh.inject(fault, provider="mellat")
+        start(order)
+    assert (states()["default", "mellat"], start("next").provider) == ("up", "mellat")
+
+
+def test_a_checkout_gives_way_to_the_next_bank_and_later_ones_do_not_wait(obh, clock):
+    obh.use_bank("zarinpal", "sadad")
+    obh.go_down("zarinpal")
+    assert {start(order).provider for order in range(5)} == {"sadad"}
+    assert calls_of(obh, "open", "zarinpal") == 3
+
+    obh.banks["zarinpal"].faults.clear()
+    clock.advance(seconds=31)
+    assert start("back").provider == "zarinpal"
+
+
+def test_a_bank_that_refuses_the_shop_gets_one_call_a_minute_and_is_a_problem(obh, settings, clock):
+    obh.use_bank("mellat", "sadad")
+    settings.OBH_MELLAT_PASSWORD = "wrong"
+    for order in range(10):
+        assert start(order).provider == "sadad"
+        clock.advance(seconds=16)
+    assert (kinds(obh), states()["default", "mellat"]) == (["open"] * 3, "refused")
+    assert "OBH_MELLAT_" in " ".join(services.health().problems)
+
+    obh.use_bank("mellat", "sadad")
+    run_worker(clock, 1)
+    assert (start("mended").provider, services.health().ok) == ("mellat", True)
+
+
+def test_each_account_has_its_own_breaker(obh):
+    obh.use_bank("mellat")
+    obh.add_account("twin", "mellat")
+    obh.inject("outage", times=9)
+    for order in range(3):
+        visit(prepare(order))
+    assert start("theirs", account="twin").status == "pending"
+    assert states() == {("default", "mellat"): "down", ("twin", "mellat"): "up"}
+
+
+def test_failing_inquiries_stop_no_sale_and_are_only_a_warning(obh, clock):
+    obh.use_bank("zarinpal")
+    for order in range(5):
+        obh.open_tab(start(f"left-{order}"))
+    obh.inject("outage", times=None, on="inquire")
+    run_worker(clock, 2)
+    health = services.health()
+    assert (health.problems, ["Zarinpal" in each for each in health.warnings]) == ((), [True])
+    for order in range(3):
+        assert visit(attempt := prepare(order)).status_code == 302
+        assert obh.pay(attempt).outcome == "paid"
+
+
+def test_failing_hosted_reads_stop_no_opening_and_are_a_problem(obh, clock):
+    for order in range(3):
+        start(order)
+    obh.inject("outage", times=None, on="read")
+    run_worker(clock, 1)
+    assert (visit(prepare("new")).status_code, services.health().ok) == (302, False)
+
+
+def test_an_outage_that_nothing_has_tested_for_an_hour_is_only_a_warning(obh, clock):
+    obh.use_bank("mellat", "sadad")
+    obh.inject("provider_error", times=None)
+    for order in range(3):
+        visit(prepare(order))
+    obh.server.faults.clear()
+    run_worker(clock, 1)
+    assert start("after").provider == "mellat"
+    obh.calls.clear()
+    run_worker(clock, 58, step=58)
+    assert ["Sadad" in each for each in services.health().problems] == [True]
+    run_worker(clock, 2, step=2)
+    health = services.health()
+    assert (health.problems, ["Sadad" in each for each in health.warnings]) == ((), [True])
+    assert kinds(obh, "sadad") == []
+
+
+def test_a_call_that_staff_ask_for_goes_through(obh, clock, staff):
+    attempts_ = [start(order) for order in range(3)]
+    obh.inject("outage", times=3, on="read")
+    run_worker(clock, 1)
+    assert set(states().values()) == {"down"}
+    obh.server.ledger.finish(attempts_[0].reference, paid=True, webhook=False)
+    assert services.close_attempt(attempts_[0], user=User.objects.get()).outcome == "paid"
+    assert set(states().values()) == {"up"}
+
+
+@commits
+def test_the_breaker_is_not_written_in_the_shops_transaction(obh, clock):
+    attempt = start()
+    obh.inject("revoked_key")
+    with CaptureQueriesContext(connections[PAYMENTS_DB]) as queries, transaction.atomic(using=PAYMENTS_DB):
+        with pytest.raises(ServiceRefused):
+            services.sync_payment(attempt)
+        assert {query["sql"].split()[0] for query in queries} <= {"BEGIN", "SELECT"}

@@ -6,11 +6,16 @@ import pytest
 
 from obh_django import services
 from obh_django.models import BankSession
+from obh_django.signals import payment_completed
 from obh_django.testing.tabs import browse
 from tests.helpers import (
+    attempts,
     free_port,
     fresh,
+    paid_tabs,
     prepare,
+    raising,
+    receiving,
     retry_pending_command,
     run_worker,
     start,
@@ -153,3 +158,17 @@ def test_a_customer_who_gave_up_at_a_bank_that_can_be_asked_is_no_lost_sale(obh,
     obh.open_tab(start()).cancel()
     run_worker(clock, 1)
     assert sessions() == [("lapsed", "")]
+
+
+def test_a_failing_signal_is_excused_only_while_it_waits_for_a_whole_refund(obh, clock):
+    obh.use_bank("mellat")
+    [tab] = paid_tabs(obh, "1")
+    with receiving(payment_completed, raising(KeyError())):
+        tab.come_back()
+        run_worker(clock, 6, step=3)
+        assert not services.health().ok
+        obh.drop_answer(2)
+        services.refund_payment(attempts().get(), amount=10_000)
+        assert not services.health().ok
+        services.refund_payment(attempts().get())
+        assert services.health().problems == ()

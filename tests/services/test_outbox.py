@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from contextlib import suppress
 from datetime import timedelta
 
@@ -9,22 +10,27 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy
 
 from obh_django import services
-from obh_django.exceptions import NeedsReview, OrderAlreadyPaid
+from obh_django.exceptions import NeedsReview, OrderAlreadyPaid, ReconciliationError
 from obh_django.models import PaymentAttempt
-from obh_django.signals import payment_completed, payment_failed, payment_needs_review
+from obh_django.signals import before_capture, payment_completed, payment_failed, payment_needs_review
 from tests.helpers import (
     PAYMENTS_DB,
+    attempts,
     commits,
     fresh,
     heard,
     history,
+    paid_tabs,
     prepare,
+    race,
     raising,
     receiving,
+    run_worker,
     spawn,
     start,
+    unverified,
 )
-from tests.orders.models import Heard, Order
+from tests.orders.models import Heard, Order, ShoeOrder, TextOrder
 
 pytestmark = commits
 
@@ -326,3 +332,109 @@ def test_a_urlconf_that_fails_once_does_not_double_its_receivers(obh, tmp_path):
     )
     spawn("-c", code).communicate(timeout=60)
     assert Heard.objects.filter(signal="credit").count() == 1
+
+
+@pytest.mark.parametrize("signal", [before_capture, payment_completed], ids=["before_capture", "completed"])
+@pytest.mark.parametrize(
+    ("sender", "orders"),
+    [
+        (Order, ["1", "2", "3"]),
+        (ShoeOrder, ["2"]),
+        (TextOrder, ["text"]),
+        (PaymentAttempt, ["1", "2", "3", "text", "bare"]),
+        (None, ["1", "2", "3", "text", "bare"]),
+    ],
+)
+def test_a_sender_hears_of_its_own_models_orders_even_deleted_ones(obh, signal, sender, orders):
+    obh.use_bank("mellat")
+    made = [model.objects.create(pk=pk) for model, pk in [(Order, 1), (ShoeOrder, 2), (Order, 3)]]
+    tabs, told = paid_tabs(obh, *made, TextOrder.objects.create(pk="text"), "bare"), []
+    made[2].delete()
+    with receiving(signal, lambda attempt, **kwargs: told.append(attempt.order_id), sender=sender):
+        for tab in tabs:
+            tab.come_back()
+    assert told == orders
+
+
+def test_an_async_receiver_may_name_a_sender(paid_at_bank):
+    told = []
+
+    async def receiver(attempt, **kwargs):
+        told.append(attempt.order_id)
+
+    with receiving(payment_completed, receiver, sender=Order):
+        services.sync_payment(paid_at_bank)
+    assert told == [paid_at_bank.order_id]
+
+
+def test_a_receiver_of_a_model_and_of_its_parent_hears_once(obh):
+    told = []
+
+    def receiver(attempt, **kwargs):
+        told.append(attempt.order_id)
+
+    with receiving(payment_completed, receiver, Order), receiving(payment_completed, receiver, ShoeOrder):
+        obh.pay(start(ShoeOrder.objects.create(pk=1)))
+    assert told == ["1"]
+
+
+def test_a_check_that_names_a_sender_still_comes_before_a_fulfilment_that_names_none(paid_at_bank):
+    steps = []
+    with (
+        receiving(payment_completed, lambda **kwargs: steps.append("check"), sender=Order),
+        receiving(payment_completed, lambda **kwargs: steps.append("fulfil")),
+        receiving(payment_completed, lambda **kwargs: steps.append("thank"), sender=Order),
+    ):
+        services.sync_payment(paid_at_bank)
+    assert steps == ["check", "fulfil", "thank"]
+
+
+def test_a_payment_whose_signal_is_merely_stuck_cannot_be_accepted(obh, paid_at_bank):
+    with receiving(payment_completed, raising(KeyError())):
+        for _ in range(6):
+            obh.retry_pending()
+    assert list(fresh(paid_at_bank).review_reasons) == ["receiver_failed"]
+    with pytest.raises(ReconciliationError):
+        services.accept_payment(paid_at_bank)
+    obh.retry_pending()
+    assert heard().count("completed 1") == 1
+
+
+@pytest.mark.databases
+@pytest.mark.skipif(
+    connection.vendor == "sqlite", reason="There a receiver's transaction holds the whole file."
+)
+def test_a_signal_that_is_being_delivered_is_skipped_and_only_a_whole_refund_waits(obh, clock):
+    obh.use_bank("mellat")
+    [tab], attempt = paid_tabs(obh, "hung"), attempts().get()
+    [other] = unverified(obh, "other")
+    entered, may_finish, runs = threading.Event(), threading.Event(), []
+
+    def hang(attempt, **kwargs):
+        runs.append(attempt.order_id)
+        if attempt.order_id == "hung":
+            entered.set()
+            assert may_finish.wait(30)
+
+    def meanwhile_elsewhere():
+        try:
+            assert entered.wait(30)
+            run_worker(clock, 30, step=5)
+            assert tab.come_back().status_code in (200, 302)
+            services.refund_payment(attempt, amount=10_000)
+            assert (fresh(other).outcome, heard(), fresh(attempt).needs_review) == (
+                "paid",
+                ["completed 1"],
+                False,
+            )
+            threading.Timer(0.2, may_finish.set).start()
+            services.refund_payment(attempt)
+            assert may_finish.is_set()
+        finally:
+            may_finish.set()
+
+    with receiving(payment_completed, hang):
+        _response, error = race(tab.come_back, meanwhile_elsewhere)
+    if error:
+        raise error
+    assert (runs, heard(), obh.kept("hung")) == (["hung", "other"], ["completed 1"] * 2, 0)

@@ -1,16 +1,30 @@
 """Promise 7: a refund is stored before it is sent, is never sent twice, and never exceeds what was received."""
 
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 from django.db import transaction
 from django.db.models.signals import pre_save
+from django.test import override_settings
 
 from obh_django import services, signals
 from obh_django.exceptions import InvalidPayment, NeedsReview, ReconciliationError
+from obh_django.providers import Declined
 from obh_django.providers.registry import BANKS
 from obh_django.signals import payment_refunded
-from tests.helpers import attempts, commits, fresh, heard, late, meanwhile, raising, receiving, start
+from tests.helpers import (
+    attempts,
+    commits,
+    free_port,
+    fresh,
+    heard,
+    late,
+    meanwhile,
+    raising,
+    receiving,
+    start,
+)
 
 REFUNDING = ["mellat", "digipay"]  # BankContract holds every bank to these rules.
 
@@ -116,8 +130,9 @@ def test_staff_can_call_a_refund_failed_once_it_cannot_be_in_flight(obh, paid, c
     obh.inject("lost_request")
     [refund] = refunds(services.refund_payment(attempt))
     clock.advance(minutes=5)
-    assert not services.settle_refund(refund, succeeded=False).needs_review
-    assert (services.refund_payment(attempt).refunded_amount, obh.kept()) == (100_000, 0)
+    assert list(services.settle_refund(refund, succeeded=False).review_reasons) == ["refund_failed"]
+    attempt = services.refund_payment(attempt)
+    assert (attempt.refunded_amount, attempt.needs_review, obh.kept()) == (100_000, False, 0)
 
 
 @pytest.mark.parametrize("bank", ["zarinpal", "digipay"])
@@ -266,13 +281,59 @@ def test_a_refund_cannot_be_settled_while_it_is_being_sent(paid):
     assert (refused, states(attempt)) == ([True], [(100_000, "succeeded")])
 
 
-def test_health_sees_a_failing_signal_beside_a_partial_refund(obh, clock):
-    obh.use_bank("mellat")
-    with receiving(signals.payment_completed, raising(KeyError())):
-        obh.open_tab(attempt := start()).pay().come_back()
-        clock.advance(minutes=6)
-        services.retry_pending()
-        assert not services.health().ok
+@pytest.mark.parametrize("first", ["succeeded", "pending"])
+def test_a_key_with_another_amount_is_refused(obh, paid, first):
+    attempt = paid()
+    if first == "pending":
         obh.drop_answer()
+    services.refund_payment(attempt, amount=10_000, key="k")
+    with pytest.raises(ReconciliationError, match="10,000"):
+        services.refund_payment(attempt, amount=40_000, key="k")
+    assert (states(attempt), obh.kept()) == ([(10_000, first)], 90_000)
+
+
+def refused(attempt, amount):
+    with (
+        mock.patch.object(BANKS["mellat"], "refund", return_value=Declined(code="19")),
+        pytest.raises(ReconciliationError),
+    ):
+        services.refund_payment(attempt, amount=amount)
+
+
+@pytest.mark.parametrize("service", [services.refund_payment, services.mark_refunded])
+@pytest.mark.parametrize(
+    ("amount", "stays"), [(30_000, False), (None, False), (10_000, True), (40_000, True)]
+)
+def test_a_failed_refund_stays_before_staff_until_the_same_sum_or_the_rest_goes_back(
+    paid, service, amount, stays
+):
+    refused(attempt := paid(), 30_000)
+    assert (list(fresh(attempt).review_reasons), fresh(attempt).outcome) == (["refund_failed"], "paid")
+    assert service(attempt, amount=amount).needs_review == stays
+
+
+def test_one_refund_makes_good_one_of_two_failed_ones(paid):
+    attempt = paid()
+    refused(attempt, 30_000)
+    refused(attempt, 20_000)
+    assert services.refund_payment(attempt, amount=30_000).needs_review
+    assert not services.refund_payment(attempt, amount=20_000).needs_review
+
+
+def test_a_refund_that_was_never_sent_frees_its_key(obh, paid):
+    attempt = paid()
+    with (
+        override_settings(OBH_MELLAT_URL=f"http://127.0.0.1:{free_port()}"),
+        pytest.raises(ReconciliationError),
+    ):
+        services.refund_payment(attempt, key="k")
+    attempt = services.refund_payment(attempt, key="k")
+    assert (attempt.refunded_amount, attempt.needs_review, sent(obh), obh.kept()) == (100_000, False, 1, 0)
+
+
+def test_a_refund_goes_over_a_connection_of_its_own(obh, paid):
+    attempt, accepted = paid(), []
+    obh.server.verify_request = lambda request, address: not accepted.append(address)
+    for _ in range(2):
         services.refund_payment(attempt, amount=10_000)
-        assert not services.health().ok
+    assert len(accepted) == 2

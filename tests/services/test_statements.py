@@ -4,27 +4,18 @@ import pytest
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
-from obh_django.signals import payment_completed
 from tests.helpers import (
     PAYMENTS_DB,
     attempts,
     commits,
     prepare,
 )
-from tests.orders.models import hear
 
 
 def statements(action):
     with CaptureQueriesContext(connections[PAYMENTS_DB]) as queries:
         action()
     return len([query for query in queries if query["sql"] not in ("BEGIN", "COMMIT")])
-
-
-@pytest.fixture
-def no_receivers():
-    payment_completed.disconnect(hear)
-    yield
-    payment_completed.connect(hear)
 
 
 @commits

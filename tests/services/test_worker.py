@@ -1,35 +1,37 @@
 """What a pass of the worker does, and when work is due."""
 
+import sys
 import threading
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from itertools import pairwise
 from unittest import mock
 
 import pytest
-from django.utils import timezone
+from django.db import connections
 
-from obh_django import services
-from obh_django.exceptions import (
-    OutcomeUnknown,
-)
-from obh_django.providers.obh import Finance
+from obh_django import services, signals
+from obh_django.providers.obh import Hosted
 from obh_django.providers.registry import BANKS
-from obh_django.services import hosted, retry_pending
-from obh_django.services.pacing import check_by
-from obh_django.services.worker import backlog, passes
+from obh_django.services import retry_pending
 from obh_django.signals import payment_completed
 from tests.helpers import (
+    PAYMENTS_DB,
     attempts,
+    commits,
     conflict,
     fresh,
     heard,
+    meanwhile,
+    paid_tabs,
     prepare,
     raising,
     receiving,
     run_worker,
     start,
+    unverified,
     visit,
 )
+from tests.orders.models import Heard
 
 pytestmark = pytest.mark.usefixtures("obh", "clock")
 
@@ -56,37 +58,51 @@ def test_a_pending_attempt_is_abandoned_only_on_a_fresh_answer(obh, clock):
     assert (retry_pending().abandoned, heard()) == (1, ["abandoned 1"])
 
 
-def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock, monkeypatch):
+def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock):
     attempt = start()
     clock.advance(days=1)
-    record = hosted.record_payment
 
-    def webhook_then_record(*args):
-        obh.pay(attempt, come_back=False)
-        check_by(attempt, timezone.now())
-        record(*args)
+    def pay_and_tell():
+        obh.inject("outage", on="read")  # So the webhook can only leave word for the worker.
+        obh.send_webhook(obh.pay(attempt, come_back=False))
 
-    with monkeypatch.context() as patch:
-        patch.setattr(hosted, "record_payment", webhook_then_record)
+    with meanwhile(Hosted, "read", pay_and_tell):
         retry_pending()
+    clock.advance(seconds=1)
     retry_pending()
     assert heard() == ["completed 1"]
 
 
-@pytest.mark.slow
-def test_an_attempt_that_nobody_pays_costs_under_forty_reads(clock):
-    attempt = start()
-    reads = []
-    while due_at := fresh(attempt).check_at:
+def gaps_of_the_schedule(clock, attempt, count):
+    """Run the worker whenever the attempt is due. Returns its age at each run, with the seconds until the next."""
+    gaps = []
+    while (due_at := fresh(attempt).check_at) and len(gaps) < count:
+        gaps.append(
+            ((clock.moment - attempt.created_at).total_seconds(), (due_at - clock.moment).total_seconds())
+        )
         clock.moment = due_at
-        assert retry_pending().read == 1
-        reads.append(due_at - attempt.created_at)
-    gaps = [later - earlier for earlier, later in pairwise(reads)]
-    assert reads[0] < timedelta(minutes=1)
-    assert max(gaps[:14]) < timedelta(minutes=1)
-    assert max(gaps) < timedelta(hours=6)
-    assert timedelta(hours=24) < reads[-1] < timedelta(hours=25)
-    assert (len(reads), heard()) == (33, ["abandoned 1"])
+        retry_pending()
+    return gaps
+
+
+@pytest.mark.slow
+def test_an_unpaid_attempt_is_due_every_fifty_seconds_and_then_at_a_tenth_of_its_age(clock):
+    gaps = gaps_of_the_schedule(clock, attempt := start(), 200)
+    assert {round(gap) for age, gap in gaps if age < 29 * 60} == {50}
+    for age, gap in gaps[[age > 31 * 60 for age, _gap in gaps].index(True) :]:
+        assert gap == pytest.approx(min(age / 10, 55 * 60), abs=1)
+    assert (fresh(attempt).check_at, heard(), 23 < gaps[-1][0] / 3600 < 25) == (None, ["abandoned 1"], True)
+
+
+def test_a_claim_is_left_to_its_maker_and_then_waits_a_tenth_of_its_age(obh, clock):
+    obh.use_bank("mellat")
+    [tab] = paid_tabs(obh, "1")
+    obh.inject("unknown_status", times=None)
+    with meanwhile(BANKS["mellat"], "verify", raising(SystemExit())), pytest.raises(SystemExit):
+        tab.come_back()
+    first, *later = gaps_of_the_schedule(clock, attempts().get(), 12)
+    assert first[1] == pytest.approx(15, abs=1)
+    assert [gap for _age, gap in later] == [pytest.approx(max(3, age / 10), abs=0.5) for age, _gap in later]
 
 
 def test_conflicts_are_left_to_staff(obh, clock):
@@ -95,14 +111,47 @@ def test_conflicts_are_left_to_staff(obh, clock):
     assert (retry_pending().needing_review, retry_pending(order="1").resent, len(obh.calls)) == (1, 0, 1)
 
 
-def test_one_bad_row_blocks_no_other(due, monkeypatch):
+def test_one_bad_row_blocks_no_other(due):
     bad = due(5)[0]
-    record = hosted.record_payment
-    monkeypatch.setattr(
-        hosted, "record_payment", lambda attempt, *rest: 1 / 0 if attempt == bad else record(attempt, *rest)
-    )
-    tally = retry_pending()
+    with failing_history(bad):
+        tally = retry_pending()
     assert (tally.errors, tally.exit_status, attempts().filter(status="pending").count()) == (1, 1, 4)
+
+
+@contextmanager
+def failing_history(attempt):
+    """Any change to this attempt meets an error that the app does not expect."""
+
+    def fail(execute, sql, params, many, context):
+        if sql.startswith("INSERT") and "historyentry" in sql and params[0] == attempt.pk:
+            raise ZeroDivisionError
+        return execute(sql, params, many, context)
+
+    with connections[PAYMENTS_DB].execute_wrapper(fail):
+        yield
+
+
+def test_an_unexpected_error_after_the_bank_kept_the_money_reaches_health_and_staff(obh, clock, caplog):
+    obh.use_bank("mellat")
+    [attempt] = unverified(obh, "1")
+
+    def fail(execute, sql, params, many, context):
+        if sql.startswith("UPDATE") and "taken" in params:
+            raise ZeroDivisionError
+        return execute(sql, params, many, context)
+
+    with connections[PAYMENTS_DB].execute_wrapper(fail):
+        run_worker(clock, 8, step=2)
+        health = services.health()
+        assert (obh.kept(), health.ok, health.backlog) == (50_000, False, 1)
+        run_worker(clock, 30, step=10)
+    assert (list(fresh(attempt).review_reasons), "ZeroDivisionError" in caplog.text) == (["unclear"], True)
+    run_worker(clock, 10, step=10)
+    assert (fresh(attempt).outcome, fresh(attempt).needs_review, services.health().ok) == (
+        "paid",
+        False,
+        True,
+    )
 
 
 def test_retry_after_holds_back_later_passes_too(obh, due, clock):
@@ -115,15 +164,13 @@ def test_retry_after_holds_back_later_passes_too(obh, due, clock):
     assert retry_pending().resent == 4
 
 
-def test_a_dead_workers_rows_are_free_within_three_minutes(due, clock, monkeypatch):
-    due(3)
-    with monkeypatch.context() as patch:
-        patch.setattr(hosted, "record_payment", lambda *args: raising(KeyboardInterrupt())())
-        with pytest.raises(KeyboardInterrupt):
-            retry_pending()
+def test_a_dead_workers_row_is_free_within_three_minutes(due, clock):
+    due(1)
+    with meanwhile(Hosted, "create", raising(KeyboardInterrupt())), pytest.raises(KeyboardInterrupt):
+        retry_pending()
     assert retry_pending().resent == 0
     clock.advance(minutes=3)
-    assert retry_pending().resent == 3
+    assert retry_pending().resent == 1
 
 
 def test_a_poll_can_revive_a_started_attempt(client):
@@ -139,7 +186,7 @@ def test_a_pass_finishes_all_that_its_limit_let_it_take(obh, due):
 
 
 def test_failing_resends_do_not_delay_reads(obh, due, clock):
-    due(60)
+    due(8)
     obh.pay(start("paid"), come_back=False)
     clock.advance(minutes=1)
     obh.inject("outage", times=None, on="create")
@@ -183,45 +230,91 @@ def test_a_page_that_reloads_does_not_keep_its_attempt_from_the_worker(obh, cloc
     assert services.retry_pending().resent == 1
 
 
-def test_one_banks_hanging_claims_do_not_hold_back_anothers(obh, clock, monkeypatch):
+@commits
+def test_one_banks_hanging_claims_do_not_hold_back_anothers(obh, clock):
     obh.use_bank("sadad", "zarinpal")
-    tabs = [
-        obh.open_tab(start(order, gateway=bank)).pay()
-        for order, bank in enumerate(["sadad"] * 3 + ["zarinpal"])
-    ]
-    obh.inject("unknown_status", times=None)
-    for tab in tabs:
-        tab.come_back()
-    obh.come_up()
-    clock.advance(seconds=5)
-
+    unverified(obh, "z", gateway="zarinpal")
+    unverified(obh, "a", "b", "c", gateway="sadad")
+    clock.advance(seconds=16)
     zarinpal_is_paid, verify = threading.Event(), BANKS["sadad"].verify
-    monkeypatch.setattr(BANKS["sadad"], "verify", lambda *args: zarinpal_is_paid.wait(20) and verify(*args))
-    tally = services.retry_pending(
-        workers=1, progress=lambda tally: tally.completed and zarinpal_is_paid.set()
-    )
-    assert tally.completed == 4
+    with (
+        mock.patch.object(
+            BANKS["sadad"], "verify", lambda *args: zarinpal_is_paid.wait(20) and verify(*args)
+        ),
+        receiving(payment_completed, lambda **kwargs: zarinpal_is_paid.set()),
+    ):
+        assert retry_pending(workers=2).completed == 4
 
 
-def test_money_that_is_paid_during_a_long_pass_does_not_wait_for_its_end(obh, clock, monkeypatch):
-    for order in range(12):
-        start(order)
-    clock.advance(minutes=16)
-    just_paid = obh.pay(start("just-paid"), come_back=False)
+@commits
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_provider_has_as_many_threads_as_workers_and_one_worker_is_the_callers_thread(obh, due, workers):
+    due(8)
+    obh.server.latency, threads = 0.03, set()
+    with receiving(signals.provider_called, lambda **kwargs: threads.add(threading.current_thread())):
+        assert retry_pending(workers=workers).resent == 8
+    assert (len(threads), threading.current_thread() in threads) == (workers, workers == 1)
+
+
+def test_inside_a_test_case_all_runs_in_the_callers_thread(obh, due):
+    due(3)
+    threads = set()
+    with receiving(signals.provider_called, lambda **kwargs: threads.add(threading.current_thread())):
+        assert retry_pending(workers=8).resent == 3
+    assert threads == {threading.current_thread()}
+
+
+@commits
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_receiver_that_exits_its_thread_stalls_no_pass(obh, clock):
+    obh.use_bank("mellat")
+    unverified(obh, "exits", "sound")
+
+    def receiver(attempt, **kwargs):
+        if attempt.order_id == "exits":
+            sys.exit(1)
+
+    with receiving(payment_completed, receiver):
+        for _ in range(2):
+            with suppress(SystemExit):
+                run_worker(clock, 1)
+    assert list(Heard.objects.values_list("order_id", flat=True)) == ["sound"]
+    run_worker(clock, 5, step=5)
+    assert heard() == ["completed 1"] * 2
+
+
+def test_claims_go_first_and_then_the_newest(obh, clock):
+    obh.use_bank("zarinpal")
+    tabs = [obh.open_tab(start("older"))]
+    unverified(obh, "claimed")
+    tabs.append(obh.open_tab(start("newer")))
+    clock.advance(minutes=1)
     obh.calls.clear()
-    monkeypatch.setattr(passes, "TOP_UP_SECONDS", 0)
-    services.retry_pending(workers=1, progress=lambda tally: tally.read == 1 and clock.advance(minutes=1))
-    assert [call.target for call in obh.calls].index(just_paid.reference) < 6
+    retry_pending(workers=1)
+    at_the_bank = [call for call in obh.calls if call.provider == "zarinpal"]
+    assert [call.kind for call in at_the_bank] == ["verify", "inquire", "inquire"]
+    assert [call.target for call in at_the_bank[1:]] == [tabs[1].token, tabs[0].token]
+
+
+def test_a_reloading_page_never_moves_the_workers_turn_later(obh, clock, client):
+    obh.use_bank("zarinpal")
+    obh.open_tab(attempt := start())
+    due_at = fresh(attempt).check_at
+    for _ in range(4):
+        clock.advance(seconds=20)
+        client.get(f"/obh/status/{attempt.public_id}/")
+        visit(attempt)
+        assert fresh(attempt).check_at <= due_at
 
 
 def test_a_clock_that_steps_back_gives_each_row_one_turn(obh, clock):
-    for order in range(60):
+    for order in range(12):
         start(order)
     clock.advance(minutes=10)
     tally = services.retry_pending(
         progress=lambda tally: tally.read == 1 and clock.advance(minutes=-5), limit=200
     )
-    assert tally.read == 60
+    assert tally.read == 12
 
 
 def test_retry_after_rewrites_no_other_row_and_hides_no_backlog(obh, clock):
@@ -241,45 +334,13 @@ def test_a_worker_without_the_shops_settings_logs_an_error_even_when_idle(settin
     assert (caplog.records[-1].levelname, "OBH_SERVICE_KEY" in caplog.text) == ("ERROR", True)
 
 
-@pytest.fixture
-def slow_reports(obh, clock, monkeypatch):
-    """A pass with one worker needs ten minutes for them."""
-    obh.use_bank("mellat", "zarinpal")
-    for number in range(20):
-        obh.pay(start(f"old-{number}"))
-    report = Finance.report
-
-    def slowly(*args):
-        clock.advance(seconds=30)
-        return report(*args)
-
-    monkeypatch.setattr(Finance, "report", slowly)
-    monkeypatch.setattr(passes, "TOP_UP_SECONDS", 0.001)
-
-
-def test_a_long_pass_delivers_a_signal_that_falls_due_meanwhile(obh, slow_reports):
-    with receiving(payment_completed, raising(KeyError())):
-        obh.open_tab(start()).pay().come_back()
-    assert services.retry_pending(workers=1).delivered == 1
-
-
-def test_a_long_pass_goes_back_to_a_bank_that_has_come_back(obh, clock, slow_reports):
-    obh.open_tab(attempt := start(gateway="zarinpal")).pay()
-    obh.inject("lost_request", times=4, provider="zarinpal")  # Three tries, and the pass's first probe.
-    with pytest.raises(OutcomeUnknown):
-        services.sync_payment(attempt)
+@pytest.mark.slow
+def test_a_long_backlog_is_taken_once_each_without_a_cursor(obh, clock):
+    references = [start(order).reference for order in range(600)]
     clock.advance(minutes=1)
-    services.retry_pending(workers=1)
-    assert (fresh(attempt).status, obh.kept("1")) == ("completed", 50_000)
-
-
-def test_a_backlog_of_several_pages_is_read_once_each_without_a_cursor(obh, clock, monkeypatch):
-    references = {start(order).reference for order in range(5)}
-    attempts().update(check_at=clock())
-    monkeypatch.setattr(backlog, "PAGE_SIZE", 2)
     obh.calls.clear()
     with mock.patch("django.db.models.QuerySet.iterator", side_effect=AssertionError):
-        services.retry_pending()
+        retry_pending(progress=lambda tally: clock.advance(seconds=1))
     assert sorted(call.target for call in obh.calls) == sorted(references)
 
 
