@@ -7,7 +7,6 @@ from django.db import connections
 from django.test import Client
 from django.utils import timezone, translation
 
-from obh_django.services.calling import rounds
 from obh_django.signals import payment_completed
 from tests.helpers import Clock, prepare
 from tests.orders.models import Order, User, hear

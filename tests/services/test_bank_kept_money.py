@@ -1,9 +1,9 @@
 """A gateway that keeps unverified money: every payment is verified, and what cannot pay its order goes to staff."""
 
 import pytest
+from obh_django.services.staff import dismiss_review
 
 from obh_django import services
-from obh_django.services import review
 from tests.helpers import attempts, fresh, heard, start
 
 
@@ -80,7 +80,7 @@ def test_extra_money_that_cannot_be_verified_goes_to_staff_after_half_an_hour(ob
     assert list(fresh(attempt).review_reasons) == ["unconfirmed"]
     obh.come_up()
     if ending == "staff dismiss it":
-        review.dismiss_review(attempt)
+        dismiss_review(attempt)
     obh.retry_pending()
     expected = (["taken", "stray"], ["stray"]) if ending == "the bank answers" else (["taken", "closed"], [])
     assert (states(attempt), list(attempts().get().review_reasons), fresh(attempt).check_at) == (

@@ -4,10 +4,11 @@ import os
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 import responses
-from django.test import RequestFactory
+from django.test import Client, RequestFactory
 from django.utils.http import http_date
 from django.views.debug import ExceptionReporter
 
@@ -23,11 +24,15 @@ from obh_django.exceptions import (
 from obh_django.providers import boundary, http
 from obh_django.providers.obh import Hosted
 from obh_django.providers.provider import Channel
-from obh_django.services.calling import rounds
 from tests.helpers import (
+    calls_of,
+    commits,
+    fresh,
     heard,
+    race,
     raising,
     receiving,
+    run_worker,
     start,
 )
 
@@ -54,15 +59,6 @@ def api(obh, settings):
     settings.OBH_BASE_URL, settings.OBH_SERVICE_KEY = "https://obh.invalid", f"svc_id.{SECRET}"
     with responses.RequestsMock() as mock:
         yield mock
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    waits = []
-    monkeypatch.setattr(rounds, "FIRST_WAIT", 0.25)
-    monkeypatch.setattr(rounds, "MAX_JITTER", 0.1)
-    monkeypatch.setattr(time, "sleep", waits.append)
-    return waits
 
 
 def create():
@@ -103,19 +99,19 @@ def test_errors_are_typed_and_only_retryable_ones_are_retried(api, status, code,
     assert len(api.calls) == (3 if kind is OutcomeUnknown else 1)
 
 
-def test_waits_double_and_none_follows_the_last_try(api, waits):
+def test_waits_double_and_none_follows_the_last_try(api, rests):
     api.post(URL, status=503)
     with pytest.raises(OutcomeUnknown):
         create()
-    assert waits == [pytest.approx(0.3, abs=0.05), pytest.approx(0.55, abs=0.05)]
+    assert rests == [pytest.approx(0.3, abs=0.05), pytest.approx(0.55, abs=0.05)]
 
 
 @pytest.mark.parametrize(("header", "expected"), [("7", [7, 7]), ("26", []), (http_date(2**32), [])])
-def test_retry_after_is_honoured_within_the_deadline(api, waits, header, expected):
+def test_retry_after_is_honoured_within_the_deadline(api, rests, header, expected):
     api.post(URL, status=429, headers={"Retry-After": header})
     with pytest.raises(OutcomeUnknown):
         create()
-    assert (waits, len(api.calls)) == (expected, len(expected) + 1)
+    assert (rests, len(api.calls)) == (expected, len(expected) + 1)
 
 
 def test_an_answer_is_bounded_in_size(api):
@@ -236,3 +232,27 @@ def test_each_try_is_signalled_for_metrics_whatever_its_receivers_do(obh):
     outcomes = [("open", "busy"), ("open", "ok"), ("verify", "no_answer"), ("verify", "ok")]
     assert tries == [("default", "sadad", *each, True, "MainThread") for each in outcomes]
     assert heard() == ["completed 1"]
+
+
+@pytest.mark.slow
+@commits
+def test_a_waiting_page_gives_up_on_its_one_try_and_has_learnt_nothing(obh):
+    waiting = [start(order) for order in range(3)]
+    obh.calls.clear()
+    obh.inject("hang", times=3)
+    pages = race(*(partial(Client().get, f"/obh/status/{each.public_id}/") for each in waiting))
+    assert ([page.json()["outcome"] for page in pages], len(obh.calls)) == (["waiting"] * 3, 3)
+    assert [each.state for each in services.health().providers] == ["up"]
+
+
+def test_the_worker_makes_one_try_and_waits_longer_than_a_customer(obh, clock, settings):
+    attempt = obh.pay(start(), come_back=False)
+    obh.inject("lost_request")
+    run_worker(clock, 1)
+    assert (calls_of(obh, "read"), fresh(attempt).status) == (1, "pending")
+
+    settings.OBH_DEADLINE, obh.server.latency = 0.05, 0.1
+    with pytest.raises(OutcomeUnknown):
+        services.sync_payment(attempt)
+    run_worker(clock, 1)
+    assert fresh(attempt).outcome == "paid"

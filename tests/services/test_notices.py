@@ -5,13 +5,13 @@ from unittest import mock
 
 import pytest
 from django.db import transaction
+from obh_django.services.staff import dismiss_review
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OutcomeUnknown
 from obh_django.providers import Declined, http
 from obh_django.providers.obh import Finance
 from obh_django.providers.registry import BANKS
-from obh_django.services import review
 from obh_django.signals import payment_completed
 from tests.helpers import (
     PAYMENTS_DB,
@@ -154,7 +154,7 @@ def test_a_delivery_notice_that_the_bank_refuses_goes_to_staff_once(on_credit):
         attempt = services.confirm_delivery(on_credit)
     assert (attempt.outcome, list(attempt.review_reasons)) == ("paid", ["delivery_refused"])
     assert heard().count("needs_review 1") == 1
-    assert not review.dismiss_review(attempt).needs_review
+    assert not dismiss_review(attempt).needs_review
 
 
 def test_a_notice_that_gets_through_later_ends_its_review(obh, on_credit):

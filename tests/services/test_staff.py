@@ -1,9 +1,9 @@
 import pytest
+from obh_django.services.staff import dismiss_review
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OutcomeUnknown, ReconciliationError
 from obh_django.providers.obh import Hosted
-from obh_django.services.review import dismiss_review
 from obh_django.signals import payment_abandoned, payment_completed
 from tests.helpers import (
     at_obh,

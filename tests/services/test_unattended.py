@@ -1,4 +1,4 @@
-"""A shop that runs only its web server, as real processes. The shop's clock is moved on, so that no test waits out a schedule."""
+"""A shop that runs only its web server, as real processes. Its clock is moved on, so no test waits out a gap."""
 
 import os
 import signal
@@ -24,7 +24,11 @@ SERVERS = {
     "gunicorn": "-m gunicorn tests.services.shop:wsgi --bind 127.0.0.1:{port}",
     "uvicorn": "-m uvicorn tests.services.shop:asgi --port {port} --no-access-log",
 }
-LOOP = "import tests.services.shop; from django.core.management import call_command; call_command('retry-pending', '--loop')"
+LOOP = """
+import tests.services.shop
+from django.core.management import call_command
+call_command("retry-pending", "--loop")
+"""
 
 
 class Shop:
@@ -166,7 +170,7 @@ def test_real_requests_start_one_thread_unless_it_is_switched_off(obh, monkeypat
 
 
 def test_no_thread_starts_in_a_management_command(obh):
-    code = "from django.test import Client; from tests.services import threads; Client().get('/'); print(threads.count())"
+    code = "from tests.services import threads; print(threads.after_a_test_request())"
     assert output_of("-m", "django", "shell", "--verbosity=0", "--command", code) == ["0"]
 
 

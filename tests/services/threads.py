@@ -7,7 +7,7 @@ import traceback
 from urllib.request import ProxyHandler, build_opener
 
 from django.core.handlers.wsgi import WSGIHandler
-from django.test import LiveServerTestCase, RequestFactory, TestCase
+from django.test import Client, LiveServerTestCase, RequestFactory, TestCase
 
 PAGE = "/admin/login/"
 
@@ -28,6 +28,11 @@ def count():
 def after_real_requests():
     for _ in range(3):
         WSGIHandler()(RequestFactory().get(PAGE).environ, lambda status, headers: None).close()
+    return count()
+
+
+def after_a_test_request():
+    Client().get(PAGE)
     return count()
 
 
