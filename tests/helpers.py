@@ -203,6 +203,7 @@ def problems(**options):
     return {
         message.id.removeprefix("obh_django."): str(message)
         for message in checks.run_checks(tags=["obh_django"], **options)
+        if not message.is_silenced()
     }
 
 

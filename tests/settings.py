@@ -27,6 +27,7 @@ CELERY_BROKER_URL = env.str("REDIS_URL", "")
 CELERY_BEAT_SCHEDULE = {"obh": {"task": "obh_django.tasks.retry_pending", "schedule": 0.2}}
 
 SECRET_KEY = "tests"
+SILENCED_SYSTEM_CHECKS = ["obh_django.W003"]  # The app must work on an SQLite that does not lock early.
 USE_TZ = env.bool("TEST_USE_TZ", True)
 TIME_ZONE = "Asia/Tehran"
 LANGUAGE_CODE = "en"

@@ -106,11 +106,12 @@ def test_misplaced_urls(settings, patterns, check):
     urls.urlpatterns = patterns
     settings.ROOT_URLCONF = urls
     assert list(problems()) == [check]
-    assert checks.run_checks(tags=["obh_django"])[0].is_serious() == (check == "E006")
+    assert messages()[0].is_serious() == (check == "E006")
 
 
 @pytest.mark.skipif(connections["default"].vendor != "sqlite", reason="about SQLite")
-def test_sqlite_with_atomic_requests(atomic_requests, monkeypatch):
+def test_sqlite_is_advised_to_lock_early(settings, monkeypatch):
+    settings.SILENCED_SYSTEM_CHECKS = []
     assert list(problems()) == ["W003"]
     monkeypatch.setitem(connections[PAYMENTS_DB].settings_dict["OPTIONS"], "transaction_mode", "immediate")
     assert problems() == {}
@@ -189,7 +190,7 @@ def test_a_window_that_was_meant_as_minutes_is_an_error(settings, seconds, is_er
 
 
 def messages(**options):
-    return checks.run_checks(tags=["obh_django"], **options)
+    return [each for each in checks.run_checks(tags=["obh_django"], **options) if not each.is_silenced()]
 
 
 @pytest.mark.parametrize("sender", [None, Order])

@@ -2,16 +2,16 @@
 
 import io
 import json
-from threading import Event
+import signal
 
 import pytest
-from django.db import OperationalError
+from django.db import ProgrammingError, connections
 
-from obh_django import services
-from obh_django.management.commands import retry_pending as command
+from obh_django import services, signals
 from obh_django.services import retry_pending
 from obh_django.signals import payment_completed
 from tests.helpers import (
+    PAYMENTS_DB,
     attempts,
     commits,
     fresh,
@@ -37,13 +37,14 @@ def test_signals_are_delivered_while_obh_cannot_be_asked(obh, due, settings, tro
     assert (retry_pending_command()[0], heard()) == (1 if trouble == "outage" else 2, ["completed 1"])
 
 
-def test_a_refusal_stops_the_calls_and_says_what_to_mend(obh, due):
+def test_a_refusal_stops_the_calls_and_says_what_to_mend(obh, due, clock):
     due(20)
     obh.inject("revoked_key", times=None)
     status, output = retry_pending_command("--workers=1")
     assert (status, len(obh.calls)) == (2, 1)
     assert "OBH_SERVICE_KEY" in output
-    obh.come_up()
+    obh.server.faults.clear()
+    clock.advance(minutes=1)
     assert retry_pending().resent == 20
 
 
@@ -87,26 +88,28 @@ def test_a_dry_run_changes_and_calls_nothing(obh, due):
     assert (list(attempts().values()), obh.calls) == (before, [])
 
 
+@pytest.mark.slow
 @commits
-def test_the_loop_outlives_a_database_error(due, monkeypatch):
+def test_the_loop_outlives_a_database_error_and_names_it(due, caplog):
     due(1)
-    troubles = [OperationalError("the server is restarting")]
+    troubles = [ProgrammingError('relation "obh_django_paymentattempt" does not exist')]
 
-    def make_pass(*, stop: Event, **options):
+    def fail_once(execute, sql, params, many, context):
         if troubles:
             raise troubles.pop()
-        tally = retry_pending(**options)
-        stop.set()
-        return tally
+        return execute(sql, params, many, context)
 
-    monkeypatch.setattr(command, "LOOP_SECONDS", 0)
-    monkeypatch.setattr(services, "retry_pending", make_pass)
-    assert (retry_pending_command("--loop")[0], attempts().get().status) == (0, "pending")
+    with (
+        connections[PAYMENTS_DB].execute_wrapper(fail_once),
+        receiving(signals.provider_called, lambda **kwargs: signal.raise_signal(signal.SIGTERM)),
+    ):
+        assert retry_pending_command("--loop", "--workers=1")[0] == 0
+    assert (attempts().get().status, "does not exist" in caplog.text) == ("pending", True)
 
 
 def test_an_unusable_setting_is_named_with_exit_status_2(clock, settings):
     start()
     clock.advance(minutes=1)
-    settings.OBH_CHECKOUT_WINDOW = "15m"
+    settings.OBH_TIMEOUT = "10s"
     status, output = retry_pending_command()
-    assert (status, "OBH_CHECKOUT_WINDOW" in output) == (2, True)
+    assert (status, "OBH_TIMEOUT" in output) == (2, True)

@@ -13,7 +13,7 @@ from obh_django.exceptions import (
     ReconciliationError,
     RefusePayment,
 )
-from obh_django.providers import Declined, Expired, Returned, Unclear
+from obh_django.providers import Declined, Expired, Returned, ShopRefused, Unclear
 from obh_django.providers.registry import BANKS
 from obh_django.signals import before_capture
 from obh_django.testing.tabs import browse
@@ -83,7 +83,7 @@ def test_a_lost_answer_to_a_verify_ends_paid_once(obh, start, clock, times):
     tab = obh.open_tab(start()).pay()
     obh.inject("lost_answer", times=times, on="verify")
     assert situation(tab.come_back()) == ("paid" if times == 1 else "confirming")
-    clock.advance(seconds=5)
+    clock.advance(seconds=15)
     services.retry_pending()
     assert (attempts().get().needs_review, obh.kept(), heard()) == (False, 50_000, ["completed 1"])
 
@@ -92,7 +92,7 @@ def test_an_order_paid_in_two_tabs_is_charged_once(obh, start, clock):
     attempt = start()
     first, second = obh.open_tab(attempt), obh.open_tab(attempt)
     first.pay(), second.pay()
-    assert [situation(tab.come_back()) for tab in (first, second, first)] == ["paid", "going_back", "paid"]
+    assert [situation(tab.come_back()) for tab in (first, second, first)] == ["paid", "not_taken", "paid"]
     clock.advance(days=1)
     obh.retry_pending()
     assert (obh.kept(), heard(), attempts().needing_review().count()) == (50_000, ["completed 1"], 0)
@@ -110,16 +110,16 @@ def test_a_second_payment_waits_behind_a_claim_and_is_next(obh, bank, start, clo
     obh.come_up()
     services.retry_pending()
     assert (fresh(attempt).outcome, obh.kept(), heard()) == ("paid", 50_000, ["completed 1"])
-    assert [situation(tab.come_back()) for tab in (first, second)] == ["going_back", "paid"]
+    assert [situation(tab.come_back()) for tab in (first, second)] == ["not_taken", "paid"]
 
 
 def test_late_money_is_never_verified_and_needs_nobody(obh, start):
     old = start()
     tab = obh.open_tab(old)
     new = start(amount=60_000, replace=True)
-    assert situation(tab.pay().come_back()) == "going_back"
+    assert situation(tab.pay().come_back()) == "not_taken"
     assert (kinds(obh), obh.kept(), heard()) == (["open", "open"], 0, ["abandoned 1 superseded"])
-    assert "bank returns" in fresh(old).user_message
+    assert (fresh(old).outcome, fresh(old).needs_review) == ("unpaid", False)
     assert obh.pay(new).outcome == "paid"
 
 
@@ -137,7 +137,7 @@ def test_a_claimed_attempt_is_not_replaced_closed_or_abandoned(obh, start, clock
     assert (fresh(attempt).status, heard()) == ("pending", ["needs_review 1"])
 
     obh.come_up()
-    clock.advance(minutes=1)
+    clock.advance(minutes=4)
     services.retry_pending()
     assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("paid", False, 50_000)
 
@@ -173,7 +173,7 @@ def test_a_verify_that_lands_after_staff_closed_its_claim_goes_to_staff(obh, ban
 def test_money_that_is_verified_too_late_fails_the_attempt(obh, bank, start, clock):
     tab = obh.open_tab(start()).pay()
     clock.advance(seconds=obh.banks[bank].verify_within + 1)
-    assert situation(tab.come_back()) == "going_back"
+    assert situation(tab.come_back()) == "not_taken"
     assert (attempts().get().status, obh.kept(), heard()) == ("failed", 0, ["failed 1"])
 
 
@@ -190,7 +190,7 @@ def test_already_verified_to_a_first_verify_goes_to_staff(obh):
 def test_a_forged_callback_pays_nothing_and_does_not_cost_the_real_payment(obh, bank, start, clock):
     attempt = start()
     tab = obh.open_tab(attempt)
-    assert situation(browse(**vars(obh.banks[bank].forge(tab.token)))) == "going_back"
+    assert situation(browse(**vars(obh.banks[bank].forge(tab.token)))) == "not_taken"
     assert (fresh(attempt).status, fresh(attempt).claimed_at, heard()) == ("pending", None, [])
     clock.advance(seconds=3)
     tab.pay().come_back()
@@ -255,7 +255,7 @@ def test_a_test_setting_never_reaches_the_bank_of_a_live_payment(obh, start, set
     settings.OBH_SIMULATOR = False
     tab = obh.open_tab(start()).pay()
     settings.OBH_SIMULATOR = True
-    assert (situation(tab.come_back()), kinds(obh)) == ("going_back", ["open"])
+    assert (situation(tab.come_back()), kinds(obh)) == ("not_taken", ["open"])
 
 
 # Cancelling.
@@ -269,7 +269,8 @@ def test_a_cancel_in_one_tab_does_not_void_the_payment_in_the_other(obh, start, 
     spare, real = tabs.pop(cancelled), tabs.pop()
     if pays_first:
         real.pay()
-    assert spare.cancel().come_back().url in ("/cart/", "/thanks/" if pays_first else "/cart/")
+    is_sent_to_the_cart = spare.cancel().come_back().url == "/cart/"
+    assert is_sent_to_the_cart == (fresh(attempt).outcome != "paid")  # An inquiry may have found the payment.
     assert real.pay().come_back().url == "/thanks/"
     assert (fresh(attempt).outcome, obh.kept(), heard()) == ("paid", 50_000, ["completed 1"])
 
@@ -353,17 +354,17 @@ def test_the_pay_page_and_the_shops_code_open_a_session(obh, bank, opener):
 
 def test_failed_openings_leave_the_banks_words_and_no_session(obh, bank, clock):
     attempt = helpers.prepare()
-    with mock.patch.object(BANKS[bank], "open", side_effect=Unclear("77", "The switch is asleep.")):
+    with mock.patch.object(BANKS[bank], "open", side_effect=ShopRefused("The switch is asleep.")):
         for _ in range(5):
             visit(attempt)
-            clock.advance(seconds=3)
+            clock.advance(seconds=31)
     assert "The switch is asleep." in fresh(attempt).last_error
     assert (fresh(attempt).status, sessions_of(attempt), len(history(attempt)) <= 1) == ("started", [], True)
 
 
 def test_three_declined_rounds_reject_an_attempt(bank, clock):
     attempt, statuses = helpers.prepare(), []
-    with mock.patch.object(BANKS[bank], "open", return_value=Declined(code="77")):
+    with mock.patch.object(BANKS[bank], "open", side_effect=Unclear("77")):
         for _ in range(3):
             visit(attempt)
             statuses.append(fresh(attempt).status)
@@ -395,16 +396,18 @@ def test_a_crash_in_a_provider_is_logged_although_the_next_try_succeeds(obh, ban
     assert (record.order_id, "KeyError" in caplog.text, "Traceback" in caplog.text) == ("1", True, True)
 
 
-def test_a_stale_no_does_not_end_the_real_payments_claim(obh, bank, start, clock):
-    tab = obh.open_tab(attempt := start())
+def test_a_stale_no_does_not_end_the_claim_on_a_payment_that_was_made_meanwhile(obh, clock):
+    obh.use_bank("zarinpal")
+    tab = obh.open_tab(attempt := helpers.start())
 
     def really_pay():
         clock.advance(seconds=3)
-        obh.inject("lost_request", times=3, on="verify")
+        obh.inject("lost_answer", on="verify")
         tab.pay().come_back()
 
-    with meanwhile(BANKS[bank], "verify", really_pay):
-        browse(**vars(obh.banks[bank].forge(tab.token)))
+    with meanwhile(BANKS["zarinpal"], "verify", really_pay):
+        browse(**vars(obh.banks["zarinpal"].forge(tab.token)))
+    assert (sessions_of(attempt), obh.kept()) == (["verifying"], 50_000)
     run_worker(clock, 1)
     assert (fresh(attempt).outcome, obh.kept(), heard()) == ("paid", 50_000, ["completed 1"])
 
@@ -462,3 +465,13 @@ def test_a_callback_whose_provider_cannot_run_holds_nothing_open(obh, bank, star
         assert services.close_attempt(attempt).status == "abandoned"
     run_worker(clock, 2)
     assert (sessions_of(attempt), obh.kept(), fresh(attempt).check_at) == (["untaken"], 0, None)
+
+
+def test_a_tab_that_was_said_to_be_unpaid_is_asked_about_before_an_inquiry_ends_the_attempt(obh, clock):
+    obh.use_bank("zarinpal")
+    attempt = helpers.start()
+    real, spare = obh.open_tab(attempt), obh.open_tab(attempt)
+    browse("GET", real.pay().way_back.url, real.way_back.fields | {"Status": "NOK"})
+    spare.cancel()
+    run_worker(clock, 2)
+    assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)

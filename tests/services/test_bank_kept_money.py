@@ -1,10 +1,10 @@
 """A gateway that keeps unverified money: every payment is verified, and what cannot pay its order goes to staff."""
 
 import pytest
-from obh_django.services.staff import dismiss_review
 
 from obh_django import services
-from tests.helpers import attempts, fresh, heard, start
+from obh_django.services.staff import dismiss_review
+from tests.helpers import attempts, fresh, heard, run_worker, start
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,7 @@ def test_a_payment_that_waited_behind_the_claim_is_verified_after_it(obh, clock)
     obh.go_down()
     first.come_back(), second.come_back()
     obh.come_up()
-    clock.advance(seconds=5)
+    clock.advance(seconds=15)
     services.retry_pending()
     assert states(attempt) == ["taken", "stray"]
 
@@ -53,7 +53,7 @@ def test_money_paid_without_a_callback_after_its_attempt_was_replaced_is_late(ob
         clock.advance(minutes=5)
         services.retry_pending()
     tab.pay()
-    clock.advance(minutes=5)
+    clock.advance(minutes=6)
     services.retry_pending()
     assert (fresh(old).status, list(fresh(old).review_reasons)) == ("completed", ["late"])
 
@@ -65,7 +65,7 @@ def test_a_session_is_asked_about_for_an_hour_and_then_no_more(obh, clock):
     clock.advance(minutes=61)
     obh.inject("outage")
     assert services.retry_pending().unanswered == 1
-    clock.advance(minutes=1)
+    clock.advance(minutes=7)
     assert (services.retry_pending().read, fresh(attempt).check_at) == (1, None)
 
 
@@ -81,7 +81,7 @@ def test_extra_money_that_cannot_be_verified_goes_to_staff_after_half_an_hour(ob
     obh.come_up()
     if ending == "staff dismiss it":
         dismiss_review(attempt)
-    obh.retry_pending()
+    run_worker(clock, 60, step=30)
     expected = (["taken", "stray"], ["stray"]) if ending == "the bank answers" else (["taken", "closed"], [])
     assert (states(attempt), list(attempts().get().review_reasons), fresh(attempt).check_at) == (
         *expected,

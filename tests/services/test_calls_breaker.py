@@ -11,7 +11,7 @@ from obh_django.exceptions import (
     OutcomeUnknown,
     ServiceRefused,
 )
-from obh_django.providers import NoAnswer
+from obh_django.providers import Busy, NoAnswer, Unclear
 from obh_django.providers.registry import BANKS
 from obh_django.testing import Response
 from tests.helpers import (
@@ -103,7 +103,7 @@ def test_a_long_pause_of_the_only_bank_is_a_problem(obh, clock):
     with pytest.raises(OutcomeUnknown, match="pause"):
         start("next")
     assert (obh.calls, set(states().values())) == ([], {"paused"})
-    assert "long pause" in " ".join(services.health().problems)
+    assert "asked for a pause" in " ".join(services.health().problems)
 
 
 def test_listing_gateways_with_a_wrong_password_makes_one_call_a_minute(obh, clock, settings):
@@ -125,8 +125,8 @@ def test_many_loads_of_a_waiting_page_start_one_round_in_two_seconds(obh, client
             client.get(f"/obh/return/?obh_reference={sent.reference}&status=completed")
             client.get(f"/obh/status/{sent.public_id}/")
             prepare("sent")
-    # The first send and the first return have three tries each. A page that only waits has one.
-    assert sorted(kind for _provider, kind in called(obh)) == ["create"] * 4 + ["read"] * 4
+    # The pay page and the first return have three tries each. A page that only waits has one.
+    assert sorted(kind for _provider, kind in called(obh)) == ["create"] * 6 + ["read"] * 4
 
 
 def test_a_status_poll_does_not_keep_the_pay_page_from_the_bank(obh, client, clock):
@@ -146,7 +146,7 @@ def test_an_outage_at_the_bank_that_an_attempt_has_left_holds_up_nothing(obh, cl
     obh.open_tab(attempt)
     for _ in range(3):
         clock.advance(minutes=1)
-        assert services.retry_pending().exit_status == 0
+        assert (services.retry_pending().backlog, fresh(attempt).status) == (0, "pending")
 
 
 def test_refusals_that_a_visitor_can_provoke_are_no_outage(obh):
@@ -201,7 +201,7 @@ def fail_to_verify(obh, *orders, fault="lost_request"):
 
 def test_no_customer_is_sent_to_a_bank_that_failed_to_verify_three_claims(obh, clock):
     obh.use_bank("mellat", "sadad")
-    tabs, opened_before = paid_tabs(obh, "a", "b", "c"), start("opened")
+    tabs = paid_tabs(obh, "a", "b", "c")
     obh.inject("lost_request", times=None, on="verify", provider="mellat")
     for tab in (tabs[0], tabs[0], tabs[1], tabs[0], tabs[1]):
         clock.advance(seconds=3)
@@ -210,7 +210,6 @@ def test_no_customer_is_sent_to_a_bank_that_failed_to_verify_three_claims(obh, c
 
     tabs[2].come_back()
     assert start("three-claims").provider == "sadad"
-    assert obh.server.url + "/sadad" in visit(opened_before).url
     with pytest.raises(OutcomeUnknown, match="cannot verify"):
         start("named", gateway="mellat")
     assert states()["default", "mellat"] == "cannot_verify"
@@ -219,6 +218,13 @@ def test_no_customer_is_sent_to_a_bank_that_failed_to_verify_three_claims(obh, c
     clock.advance(seconds=16)
     assert services.retry_pending().completed == 3
     assert (start("after").provider, services.health().ok) == ("mellat", True)
+
+
+def test_a_session_that_was_opened_before_the_verifies_failed_is_not_shown(obh):
+    obh.use_bank("mellat", "sadad")
+    opened_before = start("opened")
+    fail_to_verify(obh, "a", "b", "c")
+    assert obh.open_tab(opened_before).books.code == "sadad"
 
 
 def test_a_refusal_of_the_shop_at_verify_stops_openings_at_once(obh):
@@ -299,11 +305,11 @@ def test_after_three_silent_rounds_one_call_in_thirty_seconds_is_made_until_an_a
     assert ({visit(each).status_code for each in waiting}, set(states().values())) == ({302}, {"up"})
 
 
-def test_an_answer_between_failures_starts_the_count_again(obh, settings):
+def test_an_answer_between_failures_starts_the_count_again(obh):
     obh.use_bank("mellat", "sadad")
-    for order, fault in enumerate(["outage", "outage", "unknown_status", "outage", "outage"]):
-        obh.inject(fault, provider="mellat")
-        start(order)
+    errors = [NoAnswer(), Busy("34"), Unclear("9999"), NoAnswer(), Busy("34")]
+    with mock.patch.object(BANKS["mellat"], "open", side_effect=errors):
+        assert {start(order).provider for order in range(5)} == {"sadad"}
     assert (states()["default", "mellat"], start("next").provider) == ("up", "mellat")
 
 
@@ -358,7 +364,7 @@ def test_failing_inquiries_stop_no_sale_and_are_only_a_warning(obh, clock):
 def test_failing_hosted_reads_stop_no_opening_and_are_a_problem(obh, clock):
     for order in range(3):
         start(order)
-    obh.inject("outage", times=None, on="read")
+    obh.inject("lost_request", times=None, on="read")
     run_worker(clock, 1)
     assert (visit(prepare("new")).status_code, services.health().ok) == (302, False)
 
@@ -380,13 +386,13 @@ def test_an_outage_that_nothing_has_tested_for_an_hour_is_only_a_warning(obh, cl
     assert kinds(obh, "sadad") == []
 
 
-def test_a_call_that_staff_ask_for_goes_through(obh, clock, staff):
-    attempts_ = [start(order) for order in range(3)]
-    obh.inject("outage", times=3, on="read")
+def test_a_call_that_staff_ask_for_goes_through(obh, clock):
+    waiting = [start(order) for order in range(3)]
+    obh.inject("lost_request", times=3, on="read")
     run_worker(clock, 1)
     assert set(states().values()) == {"down"}
-    obh.server.ledger.finish(attempts_[0].reference, paid=True, webhook=False)
-    assert services.close_attempt(attempts_[0], user=User.objects.get()).outcome == "paid"
+    obh.server.ledger.finish(waiting[0].reference, paid=True, webhook=False)
+    assert services.close_attempt(waiting[0], user=User(email="staff@shop.example")).outcome == "paid"
     assert set(states().values()) == {"up"}
 
 

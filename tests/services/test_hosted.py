@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from obh_django import services
 from obh_django.exceptions import (
+    CheckoutInProgress,
     OutcomeUnknown,
     PaymentConflict,
     PaymentRejected,
@@ -100,10 +101,11 @@ def test_a_replay_of_a_failed_payment_is_a_rejection(obh):
 
 
 @pytest.mark.parametrize("fault", ["revoked_key", "inactive", "retired", "redirect"])
-def test_a_refused_service_keeps_the_attempt(obh, fault):
+def test_a_refused_service_keeps_the_attempt(obh, clock, fault):
     obh.inject(fault)
     with pytest.raises(ServiceRefused):
         start()
+    clock.advance(minutes=1)
     assert (len(obh.calls), attempts().get().status, start().number) == (1, "started", 1)
 
 
@@ -288,7 +290,8 @@ def test_a_hosted_attempt_that_can_no_longer_be_read_goes_to_staff_and_frees_its
 ):
     hosted = start()
     obh.use_bank("zarinpal")
-    assert prepare() == hosted
+    with pytest.raises(CheckoutInProgress):
+        prepare()
     obh.inject("retired", times=None)
     if trouble == "no key":
         settings.OBH_SERVICE_KEY = ""

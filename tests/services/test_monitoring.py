@@ -24,11 +24,14 @@ from tests.helpers import (
 pytestmark = pytest.mark.usefixtures("obh", "clock")
 
 
-def test_a_backlogs_age_counts_from_when_the_trouble_began(obh, clock):
+def test_work_that_keeps_failing_stays_in_the_backlog_and_becomes_a_problem(obh, clock):
     start()
-    clock.advance(hours=3)
-    obh.go_down()
-    assert services.retry_pending().oldest_age > 10_000
+    obh.inject("unknown_status", times=None)
+    run_worker(clock, 5)
+    assert (services.health().backlog, services.health().ok) == (1, True)
+    run_worker(clock, 2)
+    health = services.health()
+    assert (health.backlog, round(health.oldest_age / 60), health.ok) == (1, 6, False)
 
 
 def test_monitoring_sees_the_last_passs_refusal(obh, clock):
@@ -43,10 +46,10 @@ def test_monitoring_sees_the_last_passs_refusal(obh, clock):
     assert "OBH_SERVICE_KEY" in json.loads(retry_pending_command("--dry-run", "--json")[1])["refused"]
     health = services.health()
     assert (health.ok, health.backlog, obh.calls) == (False, 1, [])
-    services.retry_pending()
+    run_worker(clock, 1)
     assert services.health().ok
     clock.advance(minutes=6)
-    assert "has not run" in services.health().problems[0]
+    assert "last five minutes" in services.health().problems[0]
 
 
 def lose(obh, clock, order, cause):
@@ -115,11 +118,11 @@ def test_a_lost_sale_stays_one_when_its_callback_comes_again_too_late(obh, setti
         tab.come_back()
     services.close_attempt(attempt)
     tab.come_back()
-    assert list(BankSession.current().values_list("state", "loss")) == [("refused", cause)]
+    assert list(BankSession.current().values_list("state", "loss")) == [("untaken", cause)]
 
 
 def sessions():
-    return list(BankSession.current().exclude(state="unopened").values_list("state", "loss"))
+    return list(BankSession.current().values_list("state", "loss"))
 
 
 @pytest.mark.parametrize("fault", ["terminal", "unreachable"])
@@ -137,7 +140,7 @@ def test_a_verify_that_was_only_ever_refused_ends_as_a_lost_sale(obh, clock, set
     setattr(settings, name, right)
     run_worker(clock, 120, step=20)
     assert obh.kept() == 0
-    assert (fresh(attempt).status, sessions()) == ("failed", [("returned", "too_late")])
+    assert (fresh(attempt).status, sessions()) == ("failed", [("untaken", "too_late")])
 
 
 @pytest.mark.parametrize("finder", ["the customer", "the worker"])
@@ -157,7 +160,7 @@ def test_a_customer_who_gave_up_at_a_bank_that_can_be_asked_is_no_lost_sale(obh,
     obh.use_bank("zarinpal")
     obh.open_tab(start()).cancel()
     run_worker(clock, 1)
-    assert sessions() == [("lapsed", "")]
+    assert sessions() == [("unpaid", "")]
 
 
 def test_a_failing_signal_is_excused_only_while_it_waits_for_a_whole_refund(obh, clock):

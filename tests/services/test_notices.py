@@ -5,16 +5,17 @@ from unittest import mock
 
 import pytest
 from django.db import transaction
-from obh_django.services.staff import dismiss_review
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OutcomeUnknown
 from obh_django.providers import Declined, http
 from obh_django.providers.obh import Finance
 from obh_django.providers.registry import BANKS
+from obh_django.services.staff import dismiss_review
 from obh_django.signals import payment_completed
 from tests.helpers import (
     PAYMENTS_DB,
+    calls_of,
     commits,
     fresh,
     heard,
@@ -23,6 +24,7 @@ from tests.helpers import (
     prepare,
     raising,
     receiving,
+    run_worker,
     start,
 )
 
@@ -107,18 +109,19 @@ def test_nothing_is_reported_once_reports_are_off(obh, settings, name, value):
 
 @commits
 @pytest.mark.parametrize("trouble", [None, "outage", "transaction"])
-def test_digipay_hears_of_the_delivery_of_a_credit_purchase(obh, trouble):
+def test_digipay_hears_of_the_delivery_of_a_credit_purchase(obh, clock, trouble):
     attempt = start(gateway="digipay", customer_mobile="09123456789")
     tab = obh.open_tab(attempt)
     obh.banks["digipay"].finish(tab.token, type=13)
     tab.pay().come_back()
     details = obh.banks["digipay"].payments[tab.token].details
     if trouble == "outage":
-        obh.go_down()
+        obh.go_down("digipay")
     with transaction.atomic(using=PAYMENTS_DB) if trouble == "transaction" else nullcontext():
         services.confirm_delivery(attempt)
     assert bool(details.get("delivered")) == (trouble is None)
-    assert any("delivery" in problem for problem in services.health().problems) == (trouble == "outage")
+    run_worker(clock, 8)
+    assert services.health().ok == (trouble != "outage")
     obh.come_up()
     obh.retry_pending()
     assert details["delivered"]
@@ -182,7 +185,8 @@ def test_a_notice_waits_while_a_whole_refund_is_pending(obh, clock, on_credit):
         clock.advance(minutes=2)
         services.retry_pending()
     assert "deliver" not in [call.kind for call in obh.calls]
-    assert on_credit.read_sessions().get().check_at
+    run_worker(clock, 1)  # The look-up shows that the refund was made.
+    assert (fresh(on_credit).refunded_amount, calls_of(obh, "deliver")) == (50_000, 0)
 
 
 def test_no_delivery_notice_is_sent_for_a_purchase_that_was_refunded_meanwhile(obh, clock, on_credit):

@@ -1,7 +1,6 @@
 import asyncio
 import threading
 from contextlib import suppress
-from datetime import timedelta
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -40,6 +39,10 @@ def paid_at_bank(obh, order):
     return obh.pay(start(order), come_back=False)
 
 
+def failures(attempt):
+    return sum(entry.tries for entry in history(attempt) if entry.last_error)
+
+
 def test_receivers_get_the_documented_arguments_inside_a_transaction(paid_at_bank, order):
     seen = []
 
@@ -57,7 +60,7 @@ def test_receivers_get_the_documented_arguments_inside_a_transaction(paid_at_ban
 def test_a_signal_waits_for_the_callers_commit(paid_at_bank, order, alias):
     with transaction.atomic(using=alias):
         with pytest.raises(OrderAlreadyPaid):
-            prepare(order)
+            prepare(order, amount=60_000, replace=True)
         assert heard() == []
     assert heard() == ["completed 1"]
 
@@ -114,7 +117,7 @@ def swallow_a_database_error(attempt, **kwargs):
 def test_a_failing_receiver_is_rolled_back_and_retried(obh, paid_at_bank, receiver):
     with receiving(payment_completed, receiver):
         attempt = services.sync_payment(paid_at_bank)
-    assert (attempt.outcome, heard(), history(attempt)[-1].failures) == ("paid", [], 1)
+    assert (attempt.outcome, heard(), failures(attempt)) == ("paid", [], 1)
     obh.retry_pending()
     obh.retry_pending()
     assert heard() == ["completed 1"]
@@ -132,7 +135,7 @@ def test_a_receiver_that_catches_a_failed_read_has_failed(obh, paid_at_bank, ali
 
     with receiving(payment_completed, receiver):
         attempt = services.sync_payment(paid_at_bank)
-    assert (heard(), receipts, history(attempt)[-1].failures) == ([], [], 1)
+    assert (heard(), receipts, failures(attempt)) == ([], [], 1)
     obh.retry_pending()
     assert heard() == ["completed 1"]
 
@@ -224,7 +227,7 @@ def test_five_failures_need_review_until_a_delivery_succeeds(paid_at_bank, clock
             clock.advance(seconds=waits[-1].total_seconds())
             assert services.retry_pending().exit_status == 1
     assert reviewed == [False] * 4 + [True] * 8
-    assert waits[0] < waits[1] < waits[2] < waits[-1] < timedelta(hours=1)
+    assert [round(wait.total_seconds()) for wait in waits] == [15, *[30] * 10, 32]
     assert fresh(paid_at_bank).outcome == "paid"
 
     clock.advance(hours=1)
@@ -243,7 +246,7 @@ def test_an_objection_goes_to_staff_at_once_and_is_not_retried(obh, paid_at_bank
 def test_only_payment_completed_can_be_objected_to(obh):
     with receiving(payment_failed, raising(NeedsReview("No."))):
         attempt = services.sync_payment(obh.fail(start(), come_back=False))
-    assert (attempt.needs_review, history(attempt)[-1].failures) == (False, 1)
+    assert (attempt.needs_review, failures(attempt)) == (False, 1)
 
 
 def test_a_receiver_may_decide_by_itself(obh):
@@ -268,15 +271,15 @@ def test_no_async_receiver_is_still_running_when_another_raises(paid_at_bank):
     assert (steps, heard()) == (["finished", "raised"], [])
 
 
-@pytest.mark.parametrize(("base", "failures"), [(Exception, 1), (NeedsReview, 0)])
-def test_an_error_that_cannot_be_printed_is_recorded(paid_at_bank, base, failures):
+@pytest.mark.parametrize(("base", "failed"), [(Exception, 1), (NeedsReview, 0)])
+def test_an_error_that_cannot_be_printed_is_recorded(paid_at_bank, base, failed):
     class Unprintable(base):
         def __str__(self):
             return gettext_lazy("Out of stock")
 
     with receiving(payment_completed, raising(Unprintable("stock"))):
         attempt = services.sync_payment(paid_at_bank)
-    assert (history(attempt)[1].failures, attempt.needs_review) == (failures, base is NeedsReview)
+    assert (failures(attempt), attempt.needs_review) == (failed, base is NeedsReview)
 
 
 @pytest.mark.slow

@@ -244,11 +244,11 @@ def test_a_pending_refund_blocks_accepting(obh, paid):
 
 
 @pytest.mark.parametrize("why", ["hosted", "sadad", "refused"])
-def test_what_cannot_be_refunded_names_mark_refunded(obh, paid, why):
+def test_what_cannot_be_refunded_says_to_mark_it_refunded(obh, paid, why):
     attempt = obh.pay(start()) if why == "hosted" else paid("sadad" if why == "sadad" else "mellat")
     obh.inject("revoked_key")
     for _ in range(2):
-        with pytest.raises(ReconciliationError, match="mark_refunded"):
+        with pytest.raises(ReconciliationError, match="mark it refunded"):
             services.refund_payment(attempt, key="k")
     assert (sent(obh), services.mark_refunded(attempt, amount=20_000).outcome) == (why == "refused", "paid")
 

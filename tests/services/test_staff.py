@@ -1,9 +1,9 @@
 import pytest
-from obh_django.services.staff import dismiss_review
 
 from obh_django import services
 from obh_django.exceptions import NeedsReview, OutcomeUnknown, ReconciliationError
 from obh_django.providers.obh import Hosted
+from obh_django.services.staff import dismiss_review
 from obh_django.signals import payment_abandoned, payment_completed
 from tests.helpers import (
     at_obh,
@@ -50,7 +50,7 @@ def test_a_payment_linked_to_an_abandoned_attempt_is_watched_and_late(obh, clock
     clock.advance(days=3)
     assert services.link_payment(attempt, at_obh(obh, attempt)["reference"]).status == "abandoned"
     pay_unseen(obh, attempt)
-    clock.advance(minutes=6)
+    clock.advance(minutes=55)
     services.retry_pending()
     assert list(fresh(attempt).review_reasons) == ["late"]
 

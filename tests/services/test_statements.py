@@ -4,27 +4,33 @@ import pytest
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 
+from obh_django.testing.tabs import Tab
 from tests.helpers import (
     PAYMENTS_DB,
     attempts,
     commits,
     prepare,
+    visit,
 )
 
 
 def statements(action):
+    """The same on every database: without BEGIN, COMMIT, and the write of no rows that takes SQLite's lock."""
     with CaptureQueriesContext(connections[PAYMENTS_DB]) as queries:
         action()
-    return len([query for query in queries if query["sql"] not in ("BEGIN", "COMMIT")])
+    return sum(
+        query["sql"] not in ("BEGIN", "COMMIT") and not query["sql"].endswith('"id" = 0') for query in queries
+    )
 
 
 @commits
 @pytest.mark.parametrize(
-    ("banks", "counts"), [([], (8, 12)), (["zarinpal"], (11, 17)), (["sadad", "mellat"], (11, 17))], ids=str
+    ("banks", "counts"), [([], (9, 14)), (["zarinpal"], (13, 22)), (["sadad", "mellat"], (13, 22))], ids=str
 )
-def test_the_number_of_statements_is_pinned(obh, client, no_receivers, banks, counts):
+def test_the_number_of_statements_is_pinned(obh, no_receivers, banks, counts):
     obh.use_bank(*banks)
-    to_the_bank = statements(lambda: client.get(prepare().get_absolute_url()))
-    tab = obh._at_the_bank(attempts().get()).pay()
-    assert (to_the_bank, statements(tab.come_back)) == counts
+    to_the_bank = statements(lambda: visit(prepare()))
+    books = obh.banks[banks[0]] if banks else obh.server.ledger
+    [token] = books.payments
+    assert (to_the_bank, statements(Tab(books, token).pay().come_back)) == counts
     assert attempts().get().outcome == "paid"

@@ -36,16 +36,18 @@ from tests.orders.models import Heard
 pytestmark = pytest.mark.usefixtures("obh", "clock")
 
 
-@pytest.mark.parametrize(
-    ("fault", "status"), [(None, "pending"), ("outage", "abandoned"), ("inactive", "started")]
-)
-def test_an_old_started_attempt_is_tried_before_it_is_abandoned(obh, clock, fault, status):
+@pytest.mark.parametrize("fault", [None, "outage", "inactive"])
+def test_an_old_started_attempt_is_tried_once_and_abandoned(obh, clock, fault):
     attempt = prepare()
     clock.advance(days=9)
     if fault:
         obh.inject(fault)
     retry_pending()
-    assert (len(obh.calls), fresh(attempt).status) == (1, status)
+    assert (len(obh.calls), fresh(attempt).status, bool(fresh(attempt).reference)) == (
+        1,
+        "abandoned",
+        not fault,
+    )
 
 
 def test_a_pending_attempt_is_abandoned_only_on_a_fresh_answer(obh, clock):
@@ -54,13 +56,14 @@ def test_a_pending_attempt_is_abandoned_only_on_a_fresh_answer(obh, clock):
     obh.inject("outage")
     retry_pending()
     assert fresh(attempt).status == "pending"
-    clock.advance(minutes=1)
+    clock.advance(minutes=55)
     assert (retry_pending().abandoned, heard()) == (1, ["abandoned 1"])
 
 
-def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock):
+@pytest.mark.parametrize(("minutes", "outcome"), [(1, "paid"), (31, "review")])
+def test_the_worker_does_not_put_off_a_webhook_that_came_during_its_read(obh, clock, minutes, outcome):
     attempt = start()
-    clock.advance(days=1)
+    clock.advance(minutes=minutes)
 
     def pay_and_tell():
         obh.inject("outage", on="read")  # So the webhook can only leave word for the worker.
@@ -68,9 +71,8 @@ def test_a_webhook_during_the_last_read_prevents_abandoning(obh, clock):
 
     with meanwhile(Hosted, "read", pay_and_tell):
         retry_pending()
-    clock.advance(seconds=1)
     retry_pending()
-    assert heard() == ["completed 1"]
+    assert (fresh(attempt).status, fresh(attempt).outcome) == ("completed", outcome)
 
 
 def gaps_of_the_schedule(clock, attempt, count):
@@ -154,14 +156,13 @@ def test_an_unexpected_error_after_the_bank_kept_the_money_reaches_health_and_st
     )
 
 
-def test_retry_after_holds_back_later_passes_too(obh, due, clock):
+def test_retry_after_holds_back_all_calls_of_its_kind_and_hides_no_backlog(obh, due, clock):
     due(5)
     obh.inject("rate_limited")
-    retry_pending(workers=1)
-    retry_pending()
-    assert len(obh.calls) == 1
-    clock.advance(seconds=1)
-    assert retry_pending().resent == 4
+    tally = retry_pending(workers=1)
+    assert (len(obh.calls), tally.backlog, tally.exit_status) == (1, 5, 1)
+    clock.advance(seconds=50)
+    assert retry_pending().resent == 5
 
 
 def test_a_dead_workers_row_is_free_within_three_minutes(due, clock):
@@ -210,7 +211,8 @@ def test_polling_does_not_keep_an_unanswered_attempt_open_for_ever(obh, clock, c
     obh.go_down()
     clock.advance(minutes=31)
     client.get(f"/obh/status/{attempt.public_id}/")
-    assert retry_pending().abandoned == 1
+    retry_pending()
+    assert fresh(attempt).status == "abandoned"
 
 
 def test_a_read_that_a_proxy_keeps_refusing_does_not_starve_resends(obh, due):
@@ -315,17 +317,6 @@ def test_a_clock_that_steps_back_gives_each_row_one_turn(obh, clock):
         progress=lambda tally: tally.read == 1 and clock.advance(minutes=-5), limit=200
     )
     assert tally.read == 12
-
-
-def test_retry_after_rewrites_no_other_row_and_hides_no_backlog(obh, clock):
-    for order in range(5):
-        start(order)
-    clock.advance(hours=3)
-    before = dict(attempts().values_list("pk", "check_at"))
-    obh.inject("rate_limited")
-    ages = [services.retry_pending(workers=1).oldest_age for _ in range(2)]
-    assert len(set(attempts().values_list("pk", "check_at")) - set(before.items())) == 1
-    assert min(ages) > 10_000
 
 
 def test_a_worker_without_the_shops_settings_logs_an_error_even_when_idle(settings, caplog):
