@@ -12,8 +12,7 @@ from oscar.core.loading import get_class, get_model
 from obh_django import signals
 from obh_django.contrib.oscar import money, quotes
 from obh_django.exceptions import NeedsReview, RefusePayment
-from obh_django.models import PaymentAttempt, RefundStatus, balance
-from obh_django.services import orders
+from obh_django.models import PaymentAttempt, RefundStatus
 
 Basket = get_model("basket", "Basket")
 Line = get_model("basket", "Line")
@@ -70,8 +69,7 @@ def thaw_basket(attempt: PaymentAttempt, **kwargs: Any) -> None:
     basket = _locked_basket(attempt) if _is_for_a_basket(attempt) else None
     if basket is None or basket.status != Basket.FROZEN:
         return
-    attempts = list(orders.siblings(attempt))
-    if not orders.blocker(attempts) and not any(each.is_open for each in attempts):
+    if not any(each.is_open or each.pays_order or each.holds_order for each in attempt.siblings()):
         basket.thaw()
 
 
@@ -84,7 +82,7 @@ def record_refund(attempt: PaymentAttempt, **kwargs: Any) -> None:
 
 
 def _record_refunds(attempt: PaymentAttempt, source: Any) -> None:
-    for refund in balance.refunds(attempt).filter(status=RefundStatus.SUCCEEDED):
+    for refund in attempt.read_refunds().filter(status=RefundStatus.SUCCEEDED):
         reference = f"{attempt.reference}/{refund.pk}"
         if not source.transactions.filter(reference=reference).exists():
             source.refund(money.from_rials(refund.amount, source.currency), reference)

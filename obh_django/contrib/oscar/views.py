@@ -19,6 +19,7 @@ from obh_django.exceptions import InvalidPayment, ReconciliationError
 from obh_django.logs import log
 from obh_django.models import PaymentAttempt
 from obh_django.shortcuts import checkout
+from obh_django.web.situations import untaken_money_goes_back
 
 Applicator = get_class("offer.applicator", "Applicator")
 CheckoutSessionData = get_class("checkout.utils", "CheckoutSessionData")
@@ -66,11 +67,17 @@ class PaymentDetailsView(views.PaymentDetailsView):  # type: ignore[misc]
             # Not freeze(), which would save this request's copy over a basket that has just been ordered.
             row.filter(status__in=[Basket.OPEN, Basket.FROZEN]).update(status=Basket.FROZEN)
             basket = row.get()
+            # The quote is stored after the checkout, so that the customer's address is not sent to hosted OBH.
+            # It is taken out before one, since other metadata would replace the attempt that a tab may be paying.
+            open_attempts = PaymentAttempt.current().for_order(basket).open()
+            if earlier := open_attempts.first():
+                metadata = earlier.metadata
+                earlier.write(metadata={key: value for key, value in metadata.items() if key != "oscar"})
             response = checkout(self.request, basket, **details)
-            # Stored afterwards, so that the customer's address is not in the request to hosted OBH.
-            payable = PaymentAttempt.current().for_order(basket).open().filter(amount=rials, claimed_at=None)
-            if attempt := payable.first():
-                payable.update(metadata=attempt.metadata | {"oscar": quote})
+            if earlier:
+                earlier.write(metadata=metadata)
+            if attempt := open_attempts.filter(amount=rials, claimed_at=None).first():
+                attempt.write(metadata=attempt.metadata | {"oscar": quote})
         return response
 
     def _come_back(self, attempt: PaymentAttempt) -> HttpResponse:
@@ -82,6 +89,9 @@ class PaymentDetailsView(views.PaymentDetailsView):  # type: ignore[misc]
                 with suppress(ReconciliationError):
                     services.close_attempt(attempt, version=attempt.version)
                 return redirect(self.request.get_full_path())  # Its basket thaws once this request commits.
+            # A tab that is still at the gateway keeps the attempt open. Its money goes back if the basket changes.
+            if attempt.is_open and not attempt.is_being_paid and untaken_money_goes_back(attempt):
+                Basket.objects.filter(pk=attempt.order_pk, status=Basket.FROZEN).update(status=Basket.OPEN)
             self._restore_basket()
         level = messages.SUCCESS if attempt.outcome == "paid" else messages.WARNING
         messages.add_message(self.request, level, attempt.user_message)

@@ -184,6 +184,18 @@ def test_a_cancel_gives_the_basket_back_with_what_was_added_since(obh, provider,
     assert Order.objects.get().total_incl_tax * 10 == obh.kept() == (460_000 if newer else 450_000)
 
 
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_cancel_gives_the_basket_back_and_the_other_tab_can_pay_only_for_it(obh, customer, tea, is_changed):
+    obh.use_bank("mellat")
+    first = obh.open_tab(customer.check_out())
+    customer.come_back(obh.open_tab(customer.place_order()).cancel())
+    assert customer.basket() == {"Tea": 2}
+    if is_changed:
+        customer.add(tea)
+    customer.come_back(first.pay())
+    assert (Order.objects.count(), obh.kept()) == ((0, 0) if is_changed else (1, 450_000))
+
+
 def test_back_from_the_bank_or_a_second_click_resumes_the_payment(obh, provider, customer):
     attempt = customer.check_out()
     assert customer.get("/checkout/preview/").context["order_total"].incl_tax == 45_000
