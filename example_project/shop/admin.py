@@ -41,7 +41,9 @@ class OrderAdmin(OrderPaymentsMixin, admin.ModelAdmin):  # type: ignore[type-arg
 def send_order(order: Order) -> bool:
     order = Order.objects.select_for_update().get(pk=order.pk)
     payment = PaymentAttempt.objects.for_order(order).paid().first()
-    if payment is None or not order.shipments.filter(sent_at=None).update(sent_at=timezone.now()):
+    if payment is None or payment.is_being_refunded():  # Otherwise both the goods and the money would go.
+        return False
+    if not order.shipments.filter(sent_at=None).update(sent_at=timezone.now()):
         return False
     services.confirm_delivery(payment)  # Digipay waits for this when it has sold on credit.
     return True

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.db import transaction
 from django.dispatch import receiver
 
 from example_project.shop.models import Order
@@ -34,7 +35,8 @@ def check(order: Order | None, amount: int) -> Order:
 @receiver(before_capture)
 def leave_money_that_cannot_pay(attempt: PaymentAttempt, **kwargs: Any) -> None:
     """Money that is refused here is never taken, so the bank returns it and staff have nothing to do."""
-    check(attempt.order, attempt.amount)
+    with transaction.atomic():  # The lock waits for a change of quantity that began before this payment came.
+        check(locked_order(attempt), attempt.amount)
 
 
 @receiver(payment_completed)

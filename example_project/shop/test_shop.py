@@ -18,7 +18,9 @@ only_hosted = pytest.mark.parametrize("order", [HOSTED], ids=["hosted"], indirec
 def order(obh, request):
     obh.use_bank(*request.param)
     cache.clear()
-    return Order.objects.create(product=Product.objects.create(name="Tea", price=500_000, stock=3))
+    return Order.objects.create(
+        product=Product.objects.create(name="Tea", persian_name="چای", price=500_000, stock=3)
+    )
 
 
 def press_pay(client, order, **form):
@@ -89,16 +91,54 @@ def test_a_pay_that_is_stopped_saves_nothing_so_the_earlier_payment_can_finish(c
 
 
 @only_hosted
-def test_an_order_edited_at_hosted_obh_goes_to_review(client, obh, order):
+def test_an_order_repriced_at_hosted_obh_goes_to_review(client, obh, order):
     press_pay(client, order)
-    update(client, order, quantity="۲")
+    Product.objects.update(price=600_000)
     attempt = obh.pay(order)
     assert (attempt.outcome, order.shipments.count()) == ("review", 0)
     assert 'id="pay"' not in page(client, order)
 
-    Order.objects.update(quantity=1)
+    Product.objects.update(price=500_000)
     services.accept_payment(attempt)
     assert order.shipments.count() == 1
+
+
+@pytest.mark.parametrize(
+    "order", [BANKS, HOSTED, ["zibal"]], ids=["confirming", "hosted", "keeps"], indirect=True
+)
+def test_update_is_refused_while_money_for_the_old_total_may_be_taken(client, obh, order, settings):
+    settings.OBH_ZIBAL_LAZY = False
+    press_pay(client, order)
+    tab = obh.open_tab(order).pay()
+    if PaymentAttempt.objects.get().provider == "zarinpal":
+        obh.inject("lost_answer", on="verify", times=None)
+        tab.come_back()
+    update(client, order, quantity="2")
+    shown = page(client, order)
+    assert "cannot be changed" in shown
+    assert 'name="quantity" value="1"' in shown
+
+    obh.come_up()
+    obh.retry_pending()
+    assert (order.shipments.count(), obh.kept(order)) == (1, 500_000)
+
+
+def test_a_paid_order_shows_what_was_paid_after_the_price_has_changed(client, obh, order):
+    press_pay(client, order)
+    obh.pay(order)
+    Product.objects.update(price=700_000)
+    shown = page(client, order)
+    assert ("500,000 rials" in shown, "700,000" in shown) == (True, False)
+
+
+@only_on_banks
+def test_an_order_is_not_sent_while_all_its_money_is_being_refunded(client, obh, order):
+    press_pay(client, order, gateway="mellat")
+    attempt = obh.pay(order)
+    obh.inject("lost_answer", on="refund")
+    services.refund_payment(attempt)
+    assert attempt.refunds.get().status == "pending"
+    assert (send_order(order), order.shipments.get().sent_at) == (False, None)
 
 
 @only_hosted
@@ -111,12 +151,30 @@ def test_a_review_that_holds_no_money_leaves_the_order_payable(client, obh, orde
 
 def test_starting_over_replaces_the_attempt_and_keeps_the_stock(client, obh, order):
     press_pay(client, order)
-    assert press_pay(client, order, gateway="mellat").status_code == 409
-    press_pay(client, order, gateway="mellat", start_over="")
+    obh.open_tab(order)
+    assert press_pay(client, order, quantity="2").status_code == 409
+    assert ("close the earlier" in page(client, order)) == (PaymentAttempt.objects.get().provider == "obh")
+    press_pay(client, order, quantity="2", start_over="")
     obh.retry_pending()
 
-    assert [attempt.status for attempt in PaymentAttempt.objects.for_order(order)] == ["abandoned", "pending"]
-    assert stock() == 2
+    assert [attempt.outcome for attempt in PaymentAttempt.objects.for_order(order)] == ["unpaid", "waiting"]
+    assert stock() == 1
+
+
+@only_on_banks
+def test_another_bank_or_language_continues_the_same_attempt(client, obh, order):
+    first = press_pay(client, order, gateway="sadad").url
+    obh.open_tab(order)
+    client.cookies["django_language"] = "fa"
+    assert press_pay(client, order, gateway="mellat").url == first
+    obh.open_tab(order).pay().come_back()
+    assert (PaymentAttempt.objects.get().gateway, order.shipments.count()) == ("mellat", 1)
+
+
+def test_a_mistyped_mobile_keeps_what_else_was_typed(client, order):
+    press_pay(client, order, gateway="digipay", mobile="0912", quantity="2")
+    shown = page(client, order)
+    assert ('name="quantity" value="2"' in shown, 'value="0912"' in shown) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +235,6 @@ def test_a_checkout_during_an_outage_recovers(client, obh, order):
     client.get(press_pay(client, order).url)
     assert "nothing has been charged" in page(client, order)
     obh.come_up()
-    obh.retry_pending()
     assert obh.pay(order).outcome == "paid"
 
 

@@ -19,6 +19,7 @@ from obh_django.shortcuts import checkout
 
 PROBLEMS = {
     "quantity": _("Choose a quantity from 1 to 9."),
+    "being_paid": _("This order cannot be changed while a payment for it is under way."),
     "stock": _("Sorry, we do not have that many in stock."),
     "gateway": _("That bank cannot take this payment now. Please choose another."),
     "mobile": _("This bank needs your mobile number, like 0912 345 6789."),
@@ -76,10 +77,16 @@ def order_detail(request: HttpRequest, token: UUID) -> HttpResponse:
     held = [
         each for each in attempts if each.outcome == "review" and each.status in ("completed", "conflict")
     ]
+    payment = next((each for each in attempts if each.outcome == "paid"), None)
+    taken = payment or next((each for each in attempts if each.status == "completed"), None)
+    # Prices change, so an order that can no longer be paid shows what was paid for it.
+    paid_with = taken if payment or held or order.is_paid else None
     context = {
         "order": order,
         "attempts": attempts,
-        "payment": next((each for each in attempts if each.outcome == "paid"), None),
+        "payment": payment,
+        "total": paid_with.received_amount if paid_with else order.total,
+        "shares": paid_with.shares if paid_with else order.shares,
         "held_by": held[0] if held else None,
         "is_sent": order.shipments.exclude(sent_at=None).exists(),
         "gateways": [] if order.is_paid else gateways(order).values(),
@@ -89,19 +96,36 @@ def order_detail(request: HttpRequest, token: UUID) -> HttpResponse:
 
 
 def read_choices(request: HttpRequest, token: UUID) -> dict[str, Any] | None:
-    """None if the customer has a mistake to correct. The page shows their bank and mobile again."""
+    """None if the customer has a mistake to correct. The page shows what they typed again."""
     form = ChoicesForm(request.POST)
     for field in form.errors:
         messages.error(request, PROBLEMS[field])
-    request.session[f"chosen:{token}"] = {name: form.cleaned_data.get(name) for name in ("gateway", "mobile")}
+    request.session[f"chosen:{token}"] = form.cleaned_data
     return form.cleaned_data if form.is_valid() else None
 
 
 @require_POST
 def change_quantity(request: HttpRequest, token: UUID) -> HttpResponse:
-    if (choices := read_choices(request, token)) and choices["quantity"]:
-        Order.objects.filter(token=token, is_paid=False).update(quantity=choices["quantity"])
-    return redirect("order", token)
+    choices = read_choices(request, token)
+    with transaction.atomic():
+        order = get_object_or_404(Order.objects.select_for_update(), token=token)
+        if order.is_paid or not choices or choices["quantity"] in (None, order.quantity):
+            return redirect(order)
+        if any(may_take_money(attempt) for attempt in PaymentAttempt.objects.for_order(order)):
+            del request.session[f"chosen:{token}"]["quantity"]
+            return refuse(request, order, "being_paid")
+        order.quantity = choices["quantity"]
+        order.save(update_fields=["quantity"])
+    return redirect(order)
+
+
+def may_take_money(attempt: PaymentAttempt) -> bool:
+    """Whether it is too late for before_capture to refuse a payment of the old total."""
+    if attempt.is_open:
+        # Hosted OBH takes money without asking the shop, and so does a gateway that keeps unverified money.
+        takes_unasked = attempt.provider == "obh" or any(each.keeps_money for each in attempt.sessions)
+        return attempt.is_being_paid or (takes_unasked and attempt.status == "pending")
+    return attempt.status == "completed" and not attempt.refunded_at
 
 
 @require_POST
@@ -149,7 +173,8 @@ def reserve_and_check_out(request: HttpRequest, pk: int, quantity: int, **detail
         account=order.account,
         amount=order.total,
         description=str(order),
-        items=[{"name": str(order.product), "quantity": quantity, "unit_amount": order.product.price}],
+        # Other items would need another attempt, so the name does not follow the customer's language.
+        items=[{"name": order.product.name, "quantity": quantity, "unit_amount": order.product.price}],
         shares=order.shares,
         success_url=order.get_absolute_url(),
         failure_url=order.get_absolute_url(),
