@@ -23,7 +23,7 @@ from obh_django.logs import log
 from obh_django.models import BankSession
 from obh_django.providers import boundary, registry
 from obh_django.providers.boundary import BadCallback, ProviderFault
-from obh_django.services import visits
+from obh_django.services import bank, visits
 from obh_django.text import one_line
 from obh_django.web import browsers, pages, redirects, situations
 from obh_django.web.decorators import public, sets_no_cookie
@@ -45,7 +45,7 @@ def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
                 return pages.bad_callback(session, status=413)
             if session is None:
                 return pages.bad_callback(None, status=404)
-            is_new = visits.store_callback(session, _fields(request))
+            is_new = _store(request, session)
             break
         except BadCallback as problem:
             log(logging.WARNING, "Refused a callback: %s", str(problem), attempt=session and session.attempt)
@@ -68,6 +68,15 @@ def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
     return browsers.redirect(
         request, url or redirects.at_origin(attempt, redirects.return_url(attempt, session))
     )
+
+
+def _store(request: HttpRequest, session: BankSession) -> bool:
+    try:
+        fields = _fields(request)
+    except BadCallback as problem:
+        bank.note_unreadable(session, problem)
+        raise
+    return visits.store_callback(session, fields)
 
 
 def _deadline() -> float:
@@ -99,8 +108,8 @@ def _ask_to_resend(
     heard = "unread"
     with suppress(BadCallback, ProviderFault, ImproperlyConfigured, DatabaseError):
         if session:
-            bank = registry.installed(session.bank)(session.attempt.merchant)
-            read = boundary.read_callback(bank, session.purchase(), fields)
+            provider = registry.installed(session.bank)(session.attempt.merchant)
+            read = boundary.read_callback(provider, session.purchase(), fields)
             heard = f"paid, receipt {read.receipt or 'none'}" if read.paid else "not paid"
     log(
         logging.ERROR,
