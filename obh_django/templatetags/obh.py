@@ -5,12 +5,12 @@ from django.utils.translation import gettext as _
 
 from obh_django import dates
 from obh_django.models import BankSession, PaymentAttempt, SessionState
-from obh_django.providers.obh import Hosted
-from obh_django.providers.registry import BANKS
+from obh_django.providers import registry
 
 register = template.Library()
 register.filter("when", dates.display)
 register.filter("digits", dates.local_digits)
+bank_name = register.filter("bank_name", registry.display_name)
 
 _RIALS_IN = {"IRR": 1, "IRT": 10}
 _PERSIAN_SEPARATORS = str.maketrans(",.", "٬٫")
@@ -26,14 +26,6 @@ def rials(amount: object) -> str:
 def tomans(amount: object) -> str:
     """1250000, which is in rials, becomes "125,000 tomans"."""
     return _in_unit(amount, "IRT", _("%(amount)s tomans"))
-
-
-@register.filter
-def bank_name(code: str) -> str:
-    """The name of a gateway such as "mellat", in the active language."""
-    if (bank := BANKS.get(code)) is None:
-        return Hosted.name if code == Hosted.code else code
-    return bank.persian_name if bank.persian_name and dates.is_persian() else bank.name
 
 
 @register.filter
