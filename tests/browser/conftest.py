@@ -148,10 +148,8 @@ def sign_in(page):
     return page
 
 
-def speak(page, language):
-    page.context.add_cookies(
-        [{"name": "django_language", "value": language, "domain": "127.0.0.1", "path": "/"}]
-    )
+def speak(page, language, host="127.0.0.1"):
+    page.context.add_cookies([{"name": "django_language", "value": language, "domain": host, "path": "/"}])
 
 
 def press(page, name):

@@ -112,6 +112,11 @@ def documented_policy():
     return policy.replace(" ".join(recipe["PAYMENT_HOSTS"]), "http://127.0.0.1:*")
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def nginx(folder, django_url, scripts):
     """Yields its port."""
@@ -119,15 +124,14 @@ def nginx(folder, django_url, scripts):
     values = {"port": port, "django": django_url, "static": ROOT / "obh_django/static", "scripts": scripts}
     (folder / "nginx.conf").write_text(NGINX % (values | {"policy": documented_policy()}))
 
-    def is_listening():
+    def has_started():
         assert server.poll() is None, "nginx did not start."
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+        return is_listening(port)
 
     program = shutil.which("nginx") or "/usr/sbin/nginx"
     with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as server:
         try:
-            wait_until(is_listening)
+            wait_until(has_started)
             yield port
         finally:
             server.terminate()

@@ -18,7 +18,7 @@ from tests.browser.conftest import FLAGS, PHONE
 from tests.browser.shop import nginx
 from tests.helpers import attempts, commits, wait_until
 from tests.orders.models import Order
-from tests.unhappy_paths import PATHS
+from tests.web.unhappy_paths import PATHS
 
 pytestmark = [pytest.mark.browser, commits]
 

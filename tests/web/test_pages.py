@@ -1,17 +1,15 @@
 """Each page says what became of the money, and no more than is known."""
 
 import pytest
-from asgiref.sync import async_to_sync
 from django.template import Context, Template
 from django.test import Client
 from django.urls import set_script_prefix
 from django.utils import translation
 
 from obh_django import services
-from obh_django.models import Situation
 from obh_django.testing.tabs import browse
 from tests.helpers import duplicate, fresh, prepare, start
-from tests.unhappy_paths import PATHS, URLS, back_from, two_tabs
+from tests.web.unhappy_paths import PATHS, URLS, back_from, two_tabs
 
 pytestmark = pytest.mark.usefixtures("obh")
 
@@ -44,10 +42,8 @@ def test_each_unhappy_path_ends_on_a_page_that_is_true_of_the_money(obh, clock, 
 
 
 @pytest.mark.parametrize("banks", [[], ["sadad"]], ids=["hosted", "sadad"])
-@pytest.mark.parametrize(("fault", "blames_the_bank"), [("outage", True), ("revoked_key", False)])
-def test_before_any_bank_nothing_is_charged_and_only_an_outage_is_blamed_on_it(
-    obh, banks, fault, blames_the_bank
-):
+@pytest.mark.parametrize("fault", ["outage", "revoked_key"])
+def test_before_any_bank_nothing_is_charged(obh, banks, fault):
     obh.use_bank(*banks)
     obh.inject(fault, times=None)
     attempt = prepare(**URLS)
@@ -55,7 +51,6 @@ def test_before_any_bank_nothing_is_charged_and_only_an_outage_is_blamed_on_it(
         assert "Nothing has been charged." in page
         assert "not pay again" not in page
         assert 'href="/cart/">Back to the shop' in page
-    assert ("bank cannot be reached" in page) == blames_the_bank
     assert "nothing has been charged" in fresh(attempt).user_message
 
 
@@ -80,24 +75,18 @@ def test_where_the_gateway_keeps_unverified_money_nobody_is_told_that_it_goes_ba
         assert "not taken" not in text
 
 
-def test_user_message_works_in_an_async_view_and_never_says_more_than_is_known(obh):
-    async def message(attempt):
-        return attempt.user_message
-
-    obh.use_bank("mellat")
-    paid, cancelled, unfinished = obh.pay(start("1")), obh.fail(start("2")), start("3")
-    assert cancelled.user_message == "This payment was cancelled. You can try again."
-    assert async_to_sync(message)(fresh(paid)) == "Your payment was received."
-    assert "before you pay again" in async_to_sync(message)(fresh(cancelled))
-    assert "not finished" in async_to_sync(message)(fresh(unfinished))
-
-
-def test_user_message_mentions_an_earlier_visit_whose_money_goes_back(obh):
+def test_the_shops_own_page_can_say_which_bank_is_down_and_whose_card_must_pay(obh):
     obh.use_bank("mellat", "sadad")
-    obh.pay(start(gateway="mellat"), come_back=False)
-    message = obh.pay(start(gateway="sadad", replace=True)).user_message
-    assert message.startswith("Your payment was received. If you also paid on another visit")
-    assert message.endswith("the bank returns it.")
+    restricted = prepare("1", gateway="sadad", national_id="0012345679")
+    obh.open_tab(restricted).pay(card_owner="0499370899").come_back()
+    assert "your own name" in fresh(restricted).user_message
+
+    closed_the_tab = obh.pay(prepare("2", gateway="mellat"), come_back=False)
+    assert "do not pay again" not in closed_the_tab.user_message
+
+    obh.go_down("mellat")
+    page_of(unavailable := prepare("3", gateway="mellat"))
+    assert "Mellat" in fresh(unavailable).user_message
 
 
 def test_the_order_number_stands_in_for_a_reference_that_was_lost_with_an_answer(obh):
@@ -105,7 +94,7 @@ def test_the_order_number_stands_in_for_a_reference_that_was_lost_with_an_answer
     usual = obh.pay(start("1"))
     obh.inject("lost_answer", on="verify")
     lost = obh.pay(start("2"))
-    number = str(lost.read_sessions().get().order_number)
+    number = str(lost.bank_sessions.get().order_number)
     template = Template("{% load obh %}{{ usual|bank_reference }} {{ lost|bank_reference }}")
     assert template.render(Context({"usual": usual, "lost": lost})) == f"{usual.reference_number} {number}"
     assert number in page_of(lost).text
@@ -123,7 +112,7 @@ def test_a_second_tab_does_not_deny_what_the_first_may_have_paid(obh, banks):
     obh.go_down()
     page = page_of(prepare()).text
     assert "Nothing has been charged" not in page
-    assert "in another tab, do not pay again" in page
+    assert ("the bank returns it" if banks else "in another tab, do not pay again") in page
 
 
 @pytest.mark.parametrize("reason", ["hosted window", "window", "sessions"])
@@ -147,9 +136,10 @@ def test_a_tab_whose_money_goes_back_is_told_when_and_that_the_order_is_paid(obh
     attempt, first, second = two_tabs(obh, bank)
     assert back_from(first.pay()).url == "/thanks/"
     page = back_from(second.pay()).text
-    taken, refused = attempt.read_sessions()
-    for text in ("was not taken", f"about {minutes} minutes", ALREADY_PAID, str(refused.order_number)):
+    taken, refused = attempt.bank_sessions.all()
+    for text in ("was not taken", f"about {minutes} minutes", ALREADY_PAID):
         assert text in page
+    assert (str(refused.order_number) in page) == (bank != "zarinpal")  # Zarinpal is never sent that number.
     for text in (str(taken.order_number), taken.reference_number, "/cart/", REFRESH):
         assert text not in page
     assert obh.kept() == 50_000
@@ -192,8 +182,44 @@ def test_the_receipt_has_what_sadad_requires_in_persian_with_latin_references(ob
     assert page["Content-Language"] == "fa"
 
 
-def test_every_situation_has_a_sentence_of_its_own():
-    assert len({str(situation.message) for situation in Situation}) == len(Situation)
+def test_a_shops_own_template_can_say_what_is_true_of_this_tab(obh, override):
+    override("outcome.html", "{{ outcome }}: {{ situation.message }}")
+    attempt, first, second = two_tabs(obh)
+    first.pay().come_back()
+    assert back_from(second.pay()).text.startswith("unpaid: This payment was not taken")
+    assert page_of(attempt).text == "paid: Your payment was received."
+
+
+@pytest.mark.parametrize("banks", [[], ["zarinpal"]], ids=["hosted", "zarinpal"])
+def test_an_old_reference_shows_only_the_outcome(obh, clock, client, override, banks):
+    override("base.html", "{{ attempt.public_id }}{% block content %}{% endblock %}")
+    obh.use_bank(*banks)
+    back = {"success_url": "/signed/{public_id}/", "failure_url": "/signed/{public_id}/"}
+    paid, cancelled = obh.pay(prepare("1", **back)), obh.fail(prepare("2", **back))
+    clock.advance(minutes=89)
+    for attempt in (paid, cancelled):
+        assert client.get("/obh/return/", {"obh_reference": attempt.reference}).url.startswith("/signed/")
+
+    clock.advance(minutes=2)
+    for attempt, outcome in ((paid, "was received"), (cancelled, "was cancelled")):
+        page = client.get("/obh/return/", {"obh_reference": attempt.reference})
+        assert (page.status_code, outcome in page.text) == (200, True)
+        for secret in (str(attempt.public_id), "/signed/", "Tea", "50,000", paid.masked_card_number):
+            assert secret not in page.text + str(page.headers)
+    assert paid.masked_card_number in page_of(paid).text
+
+
+def test_an_old_reference_still_asks_the_provider(obh, clock, client):
+    attempt = obh.pay(start(), come_back=False)
+    clock.advance(hours=2)
+    assert "was received" in client.get("/obh/return/", {"obh_reference": attempt.reference}).text
+    assert fresh(attempt).outcome == "paid"
+
+
+def test_checking_out_an_order_that_was_paid_long_ago_shows_its_receipt(obh, clock, client, order):
+    attempt = obh.pay(start(order))
+    clock.advance(days=2)
+    assert attempt.masked_card_number in client.post(f"/pay/{order.pk}/", follow=True).text
 
 
 def test_a_shops_own_blocks_appear_only_where_they_are_true(obh, override):

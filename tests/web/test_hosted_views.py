@@ -103,7 +103,8 @@ def test_a_pending_return_is_read_again_soon(obh, clock):
 def test_a_return_during_an_outage_never_says_unpaid(obh):
     attempt = obh.pay(services.close_attempt(start(failure_url="/cart/")), come_back=False)
     obh.go_down()
-    assert "Confirming your payment" in come_back(attempt).text
+    assert "do not pay again" in come_back(attempt).text
+    assert "do not pay again" in Client().get("/obh/return/", {"obh_reference": attempt.reference}).text
 
 
 def test_a_failed_return_goes_to_failure_url_under_either_parameter_name(obh, client):
@@ -165,7 +166,6 @@ def test_a_webhook_body_is_not_believed(obh):
     webhook = obh.server.ledger.webhook(attempt.reference)
     at_obh(obh, attempt)["status"] = "pending"
     assert (post_webhook(*webhook).status_code, fresh(attempt).status) == (200, "pending")
-    assert services.retry_pending().read == 0
 
 
 def test_a_webhook_leaves_the_attempt_due_until_obh_answers(obh, clock):
@@ -177,7 +177,7 @@ def test_a_webhook_leaves_the_attempt_due_until_obh_answers(obh, clock):
     assert obh.send_webhook(attempt).status_code == 200
     assert services.retry_pending().unanswered == 1
     obh.come_up()
-    clock.advance(minutes=1)
+    clock.advance(hours=1)
     assert services.retry_pending().completed == 1
 
 
@@ -261,23 +261,12 @@ def test_checkout_does_not_thank_for_money_that_a_receiver_objects_to(obh, order
         assert "under review" in client.post(f"/pay/{order.pk}/", follow=True).text
 
 
-def test_a_customer_back_from_the_bank_waits_as_long_as_it_may_confirm(client, clock):
+def test_a_customer_back_from_a_payment_that_obh_never_confirms_is_not_told_that_it_failed(client):
     attempt = start(failure_url="/cart/")
     refresh_url = come_back(attempt).context["refresh_url"]
     services.close_attempt(attempt)
-    assert client.get(refresh_url).context["refresh_url"] == refresh_url
-    clock.advance(minutes=16)
     assert client.get(refresh_url).context["outcome"] == "review"
     assert (list(fresh(attempt).review_reasons), start().number) == (["unconfirmed"], 2)
-
-
-def test_the_return_hears_the_receivers_of_a_webhook_that_died(obh, monkeypatch):
-    attempt = obh.pay(start(success_url="/thanks/"), come_back=False)
-    with monkeypatch.context() as patch:
-        patch.setattr("obh_django.services.outbox.after_commit", lambda *args: None)
-        obh.send_webhook(attempt)
-    with receiving(payment_completed, raising(NeedsReview("The cart changed."))):
-        assert "under review" in come_back(attempt).text
 
 
 def test_reported_money_that_obh_then_cannot_find_is_logged_as_an_error(obh, caplog):

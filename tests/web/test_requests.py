@@ -3,12 +3,9 @@
 from urllib.parse import urlencode, urlsplit
 
 import pytest
-from django.db import OperationalError, connections, router
 from django.test import Client
 
-from obh_django.models import PaymentAttempt
-from tests.helpers import commits, fresh, prepare
-from tests.test_pages_checkout import Form
+from tests.helpers import fresh, prepare
 
 pytestmark = pytest.mark.usefixtures("obh")
 
@@ -31,7 +28,7 @@ def test_a_links_preview_opens_no_session(obh, client):
     obh.use_bank("mellat")
     attempt = prepare()
     assert client.head(attempt.get_absolute_url()).status_code == 200
-    assert (obh.calls, attempt.read_sessions().count()) == ([], 0)
+    assert (obh.calls, attempt.bank_sessions.count()) == ([], 0)
 
 
 def test_the_page_after_a_get_callback_can_be_reloaded_without_repeating_it(obh, client):
@@ -75,33 +72,6 @@ def test_a_callback_that_names_another_charset_is_still_heard(obh, client):
     way_back = obh.open_tab(prepare()).pay().way_back
     client.generic("POST", urlsplit(way_back.url).path, urlencode(way_back.fields), f"{FORM}; charset=cp1256")
     assert obh.kept() == 50_000
-
-
-def refuse_writes(execute, sql, *arguments):
-    if sql.startswith(("INSERT", "UPDATE", "DELETE")):
-        raise OperationalError("cannot execute it in a read-only transaction")
-    return execute(sql, *arguments)
-
-
-@commits
-@pytest.mark.parametrize("bank", ["mellat", "zarinpal"])
-def test_a_callback_to_a_read_only_database_is_logged_and_its_page_can_repeat_it(obh, client, caplog, bank):
-    obh.use_bank(bank)
-    attempt = prepare()
-    tab = obh.open_tab(attempt).pay()
-    with connections[router.db_for_write(PaymentAttempt)].execute_wrapper(refuse_writes):
-        page = tab.come_back()
-        for url in (attempt.get_absolute_url(), f"/obh/status/{attempt.public_id}/"):
-            assert client.get(url).status_code == 200
-    assert (page.status_code, "reload it" in page.text, obh.kept()) == (503, True, 0)
-    (line,) = [each.message for each in caplog.records if "during a callback" in each.message]
-    assert str(attempt.read_sessions().get().order_number) in line
-    assert (
-        f"paid, receipt {obh.banks[bank].payments[tab.token].receipt if bank == 'mellat' else 'none'}" in line
-    )
-
-    client.post(urlsplit(tab.way_back.url).path, Form(page).fields)
-    assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from django.test import Client
 from django.utils import translation
 
 from obh_django.exceptions import RefusePayment
-from obh_django.signals import before_capture
+from obh_django.signals import before_capture, payment_completed
 from tests.helpers import attempts, fresh, prepare, raising, receiving, start
 
 BROWSER = {"Accept": "text/html,*/*"}
@@ -102,6 +102,7 @@ def test_status_tells_any_origin_what_to_show_in_the_checkouts_language(obh):
     assert answer.json() == {
         "status": "completed",
         "outcome": "paid",
+        "fulfilled": True,
         "message": "پرداخت شما دریافت شد.",
         "can_pay": False,
         "pay_url": f"http://testserver/obh/pay/{attempt.public_id}/",
@@ -113,8 +114,17 @@ def test_status_tells_any_origin_what_to_show_in_the_checkouts_language(obh):
 def test_status_never_gives_the_shops_reason_for_a_refusal(obh):
     with receiving(before_capture, raising(RefusePayment("The card looks stolen."))):
         answer = status_of(obh.pay(start()))
-    assert "shop could not accept this payment, and the bank returns" in answer.json()["message"]
-    assert "stolen" not in answer.text
+    assert (answer.json()["outcome"], "stolen" in answer.text) == ("unpaid", False)
+
+
+def test_status_says_fulfilled_only_once_the_receivers_have_accepted_the_payment(obh):
+    attempt = start()
+    assert status_of(attempt).json()["fulfilled"] is False
+    with receiving(payment_completed, raising(KeyError())):
+        obh.open_tab(attempt).pay().come_back()
+        assert status_of(attempt).json().items() >= {("outcome", "paid"), ("fulfilled", False)}
+    obh.retry_pending()
+    assert status_of(attempt).json()["fulfilled"] is True
 
 
 @pytest.mark.parametrize("state", ["new", "at the bank", "too old", "used up", "confirming", "cancelled"])

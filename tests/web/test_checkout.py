@@ -3,11 +3,12 @@
 from html.parser import HTMLParser
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.test import Client
 from django.views.decorators.debug import sensitive_post_parameters
 
 from obh_django.exceptions import OutcomeUnknown
-from obh_django.shortcuts import checkout
+from obh_django.shortcuts import acheckout, checkout
 from tests import urls
 from tests.helpers import attempts, conflict, start
 from tests.orders.models import Order
@@ -72,23 +73,20 @@ def test_a_failed_read_during_start_over_gives_a_button_that_works(obh, client, 
 
 
 @pytest.mark.parametrize(
-    ("bank", "was_there", "words"),
-    [
-        ("mellat", False, "Nothing has been charged."),
-        ("mellat", True, "You can safely start over"),
-        ("zibal", True, "do not pay again"),
-    ],
+    ("banks", "is_safe"),
+    [(["mellat"], True), (["zibal"], False), ([], False)],
+    ids=["mellat", "zibal", "hosted"],
 )
 def test_starting_over_is_called_safe_only_where_unconfirmed_money_goes_back(
-    obh, client, settings, order, bank, was_there, words
+    obh, client, settings, order, banks, is_safe
 ):
-    obh.use_bank(bank)
+    obh.use_bank(*banks)
     settings.OBH_ZIBAL_LAZY = False
-    start(order)
-    if was_there:
-        obh.open_tab(order)
+    obh.open_tab(start(order))
     Order.objects.update(total=60_000)
-    assert words in client.post(f"/pay/{order.pk}/").text
+    page = client.post(f"/pay/{order.pk}/").text
+    assert ("You can safely start over" in page) == is_safe
+    assert ("close the earlier payment" in page) != is_safe
 
 
 def test_a_form_with_secrets_is_never_written_into_a_page(rf, client, order, repriced):
@@ -111,8 +109,9 @@ def test_htmx_is_told_where_to_go(obh, client, order, state):
 
 @pytest.mark.parametrize("fields", [{}, {"replace": ""}], ids=["in progress", "try again"])
 def test_htmx_can_start_over_from_a_page_that_is_shown_in_place(obh, client, repriced, fields):
-    obh.inject("outage")
+    obh.go_down()
     page = client.post(repriced, fields, headers=HTMX)
+    obh.come_up()
     assert (page.status_code, page["HX-Retarget"], set(page.cookies)) == (200, "body", {"csrftoken"})
     assert press_the_button(page).url == attempts().get(amount=60_000).get_absolute_url()
 
@@ -125,7 +124,6 @@ def test_after_an_outage_that_kept_the_customer_from_every_bank_pay_simply_works
         start(gateway="sadad")
     assert "nothing has been charged" in caught.value.user_message
     obh.come_up()
-    obh.retry_pending()  # It opens a session that nobody is sent to.
     assert "nothing has been charged" in attempts().get().user_message
 
     response = checkout(rf.post("/"), "1", amount=50_000, description="Tea", gateway=gateway)
@@ -133,9 +131,19 @@ def test_after_an_outage_that_kept_the_customer_from_every_bank_pay_simply_works
     assert (obh.pay("1").gateway, obh.kept()) == (gateway, 50_000)
 
 
-def test_choosing_another_bank_first_asks_the_one_that_may_have_been_paid(obh, rf, clock):
+def test_choosing_another_bank_first_asks_the_one_that_may_have_been_paid(obh, rf, client, clock):
     obh.use_bank("zarinpal", "mellat")
-    obh.pay(start(gateway="zarinpal", success_url="/thanks/"), come_back=False)
+    obh.pay(start(gateway="zarinpal"), come_back=False)
     clock.advance(minutes=1)
-    response = checkout(rf.post("/"), "1", amount=50_000, description="Tea", gateway="mellat", replace=True)
-    assert (response.url, attempts().count(), obh.kept()) == ("/thanks/", 1, 50_000)
+    response = checkout(rf.post("/"), "1", amount=50_000, description="Tea", gateway="mellat")
+    assert "Payment received" in client.get(response.url).text
+    assert (attempts().count(), obh.kept()) == (1, 50_000)
+
+
+def test_an_async_view_can_check_out_and_be_told_that_the_order_is_paid(obh, rf, order):
+    async def view(request):
+        return await acheckout(request, order, amount=50_000, description="Tea", success_url="/thanks/")
+
+    assert async_to_sync(view)(rf.post("/")).url == attempts().get().get_absolute_url()
+    obh.pay(order)
+    assert async_to_sync(view)(rf.post("/")).url == "/thanks/"

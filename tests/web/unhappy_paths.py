@@ -12,7 +12,7 @@ from obh_django import services
 from obh_django.exceptions import NeedsReview, RefusePayment
 from obh_django.signals import before_capture, payment_completed
 from obh_django.testing.tabs import browse
-from tests.helpers import conflict, duplicate, prepare, raising, receiving
+from tests.helpers import conflict, duplicate, fresh, prepare, raising, receiving
 from tests.orders.models import User
 
 URLS = {"success_url": "/thanks/", "failure_url": "/cart/"}
@@ -50,7 +50,11 @@ def two_tabs(obh, bank="mellat", order="1", **bank_settings):
     return attempt, first, obh.open_tab(attempt)
 
 
-@ends("unavailable", says=["bank cannot be reached", "Nothing has been charged", RELOADS], never=[WARNS])
+@ends(
+    "unavailable",
+    says=["not available right now", "Nothing has been charged", RELOADS],
+    never=[WARNS, "another bank"],
+)
 def every_bank_is_down(obh, clock, order):
     obh.use_bank("sadad", "mellat")
     obh.go_down()
@@ -64,40 +68,68 @@ def the_shops_password_is_wrong(obh, clock, order):
     return prepare(order, **URLS).get_absolute_url()
 
 
-@ends("held", says=["Nothing has been charged", "staff must check"], never=[RELOADS])
+@ends("unavailable", says=["through Mellat is not available", "Choose another bank", "/cart/"], never=[WARNS])
+def the_chosen_bank_is_down(obh, clock, order):
+    obh.use_bank("sadad", "mellat")
+    obh.go_down("mellat")
+    return prepare(order, gateway="mellat", **URLS).get_absolute_url()
+
+
+@ends("unavailable", says=["through Mellat is not available", "pay later"], never=[WARNS, "another bank"])
+def the_only_bank_is_down(obh, clock, order):
+    obh.use_bank("mellat")
+    obh.go_down()
+    return prepare(order, gateway="mellat", **URLS).get_absolute_url()
+
+
+@ends("review", says=["staff need to check", WARNS], never=[RELOADS])
 def hosted_obh_has_a_conflict(obh, clock, order):
     obh.use_bank()
     return conflict(obh, order).get_absolute_url()
 
 
-@ends("cancelled", says=["was cancelled", "You can try again"], never=[WARNS, "not received", RELOADS])
+@ends("unpaid", says=["was cancelled", "You can try again"], never=[WARNS, "not received", RELOADS])
 def cancels(obh, clock, order):
     return at_the_bank(obh, "mellat", order)[1].cancel().come_back().url
 
 
-@ends("cancelled", says=["was cancelled", "You can try again"], never=[WARNS, RELOADS])
+@ends("unpaid", says=["was cancelled", "You can try again"], never=[WARNS, RELOADS])
 def cancels_in_the_older_of_two_tabs(obh, clock, order):
     attempt, older = at_the_bank(obh, "mellat", order)
     obh.open_tab(attempt)
     return older.cancel().come_back().url
 
 
-@ends("going_back", says=["was not taken", RETURNS, "start again from the shop"], never=[WARNS])
+@ends("paid", says=["Payment received", RETURNS], never=[WARNS], kept=50_000)
 def cancels_the_newer_tab_and_pays_in_the_older(obh, clock, order):
-    _, older, newer = two_tabs(obh, "mellat", order)
-    newer.cancel().come_back()
+    attempt, older = at_the_bank(obh, "mellat", order)
+    obh.open_tab(attempt).cancel().come_back()
     return older.pay().come_back().url
 
 
-@ends("failed", says=["cancelled or did not go through", "You can try again"], never=[WARNS, RETURNS])
+@ends("unpaid", says=["did not go through", "your own name"], never=[WARNS])
+def pays_with_another_persons_card(obh, clock, order):
+    _, tab = at_the_bank(obh, "sadad", order, national_id="0012345679")
+    return tab.pay(card_owner="0499370899").come_back().url
+
+
+@ends("unpaid", says=["cancelled or did not go through", "You can try again"], never=[WARNS, RETURNS])
 def cancels_at_hosted_obh(obh, clock, order):
     obh.use_bank()
     return obh.fail(prepare(order)).get_absolute_url()
 
 
-@ends("unfinished", says=["If you have just paid, do not pay again", RELOADS], never=["Nothing has been"])
-def looks_while_another_tab_is_at_the_bank(obh, clock, order):
-    attempt, _ = at_the_bank(obh, "mellat", order)
+@ends("unfinished", says=["If you have just paid, do not pay again", RELOADS], never=[RETURNS, "/cart/"])
+def looks_while_another_tab_is_at_hosted_obh(obh, clock, order):
+    obh.use_bank()
+    return f"/obh/return/?obh_reference={obh.open_tab(prepare(order, **URLS)).token}"
+
+
+@ends("unfinished", says=["You can pay", RETURNS, "/cart/", RELOADS], never=[WARNS, "Nothing has been"])
+def pays_and_closes_the_tab_at_a_bank_that_cannot_be_asked(obh, clock, order):
+    attempt, tab = at_the_bank(obh, "mellat", order, **URLS)
+    tab.pay()
+    attempt = fresh(attempt)
     return f"/obh/return/?obh_reference={attempt.reference}"
 
 
@@ -109,7 +141,7 @@ def pays_closes_the_tab_and_looks_after_a_while(obh, clock, order):
     return attempt.get_absolute_url()
 
 
-@ends("going_back", says=["was not taken", RETURNS, "another visit"], never=["was not made"])
+@ends("unpaid", says=[RETURNS, "You can try again"], never=["was not made"])
 def pays_twice_closes_both_tabs_and_looks_the_next_day(obh, clock, order):
     attempt, first, second = two_tabs(obh, "mellat", order)
     first.pay(), second.pay()
@@ -126,20 +158,20 @@ def pays_and_closes_the_tab_at_a_bank_that_can_be_asked(obh, clock, order):
     return attempt.get_absolute_url()
 
 
-@ends("paid", says=["Payment received", "another visit", RETURNS, "Mellat", "Sadad"], kept=50_000)
+@ends("paid", says=["Payment received", RETURNS, "Sadad"], kept=50_000)
 def pays_closes_the_tab_and_pays_at_another_bank(obh, clock, order):
     at_the_bank(obh, "mellat", order)[1].pay()
     return at_the_bank(obh, "sadad", order, replace=True)[1].pay().come_back().url
 
 
-@ends("going_back", says=["was not taken", RETURNS, "already paid"], never=["/cart/"], kept=50_000)
+@ends("not_taken", says=["was not taken", RETURNS, "already paid"], never=["/cart/"], kept=50_000)
 def pays_in_two_tabs(obh, clock, order):
     _, first, second = two_tabs(obh, "sadad", order)
     first.pay().come_back()
     return second.pay().come_back().url
 
 
-@ends("paid_twice", says=["twice", "staff will return one"], never=[RETURNS], kept=100_000)
+@ends("review", says=["staff need to check", "already paid"], never=[RETURNS], kept=100_000)
 def pays_in_two_tabs_at_hosted_obh(obh, clock, order):
     obh.use_bank()
     return duplicate(obh, order).get_absolute_url()
@@ -158,7 +190,7 @@ def is_given_up_at_a_gateway_that_keeps_money(obh, clock, order):
     return services.close_attempt(attempt).get_absolute_url()
 
 
-@ends("not_accepted", says=["shop could not accept", RETURNS, "/cart/"], never=["stolen", "cancelled", WARNS])
+@ends("not_taken", says=["shop could not accept", RETURNS, "/cart/"], never=["stolen", "cancelled", WARNS])
 def is_refused_by_the_shop(obh, clock, order):
     _, tab = at_the_bank(obh, "mellat", order, **URLS)
     with receiving(before_capture, raising(RefusePayment("The card looks stolen."))):
@@ -183,7 +215,7 @@ def waits_for_a_verify(obh, clock, order):
     return _pays_and_no_verify_is_answered(obh, order)[1]
 
 
-@ends("closed", says=["Our staff closed this payment", "contact us"], never=[RETURNS], kept=50_000)
+@ends("unconfirmed", says=["contact us", "before you pay again"], never=[RETURNS], kept=50_000)
 def waits_until_staff_close_it(obh, clock, order):
     attempt, url = _pays_and_no_verify_is_answered(obh, order)
     clock.advance(minutes=31)
@@ -192,14 +224,14 @@ def waits_until_staff_close_it(obh, clock, order):
     return url
 
 
-@ends("preparing", says=["Payment received", "being prepared"], never=["/thanks/"], kept=50_000)
+@ends("preparing", says=["Payment received", "being prepared", RELOADS], never=["/thanks/"], kept=50_000)
 def pays_a_shop_whose_receiver_fails(obh, clock, order):
     _, tab = at_the_bank(obh, "mellat", order, **URLS)
     with receiving(payment_completed, raising(KeyError())):
         return tab.pay().come_back().url
 
 
-@ends("partly_refunded", says=["Of this payment, 20,000 rials was refunded."], kept=30_000)
+@ends("paid", says=["Of this payment, 20,000 rials was refunded."], kept=30_000)
 def is_refunded_in_part(obh, clock, order):
     attempt, _ = at_the_bank(obh, "mellat", order)
     return services.refund_payment(obh.pay(attempt), amount=20_000).get_absolute_url()
@@ -209,3 +241,10 @@ def is_refunded_in_part(obh, clock, order):
 def is_refunded(obh, clock, order):
     attempt, _ = at_the_bank(obh, "mellat", order)
     return services.refund_payment(obh.pay(attempt)).get_absolute_url()
+
+
+@ends("paid", says=["Your payment was received.", "too old"], never=["Tea", "/thanks/"], kept=50_000)
+def follows_a_reference_from_an_old_log(obh, clock, order):
+    attempt = obh.pay(at_the_bank(obh, "mellat", order, **URLS)[0])
+    clock.advance(days=400)
+    return f"/obh/return/?obh_reference={attempt.reference}"
