@@ -38,11 +38,17 @@ def parse() -> argparse.Namespace:
     add("--minutes", type=float, default=40, help="let no more customers in, and fail, after this long")
     add("--down", choices=banks, default="zarinpal", help="the bank that has an outage")
     add("--cannot-verify", choices=banks, default="mellat", help="the bank that fails only on verify")
+    add("--cannot-inquire", choices=banks, default="zibal", help="the bank that fails only on inquiries")
+    add(
+        "--no-loop", action="store_true", help="run no retry-pending, and leave recovery to the web processes"
+    )
     add("--hosted", action="store_true", help="pay through hosted OBH, which has the outage")
     add("--plant", choices=PLANTS, default=None, help="put a fault into the shop, which the audit must find")
     options = parser.parse_args()
-    if options.orders < 1 or options.down == options.cannot_verify:
-        parser.error("--orders must be at least 1, and --down and --cannot-verify must differ.")
+    if options.orders < 1 or len({options.down, options.cannot_verify, options.cannot_inquire}) < 3:
+        parser.error(
+            "--orders must be at least 1, and --down, --cannot-verify and --cannot-inquire must differ."
+        )
     if "POSTGRES_URL" not in os.environ:
         parser.error("POSTGRES_URL must name a PostgreSQL server. `make soak` starts one.")
     return options
@@ -72,6 +78,8 @@ def soak(server: StandIn, port: int, options: argparse.Namespace, folder: Path) 
     habits = random.choices(list(HABITS), list(HABITS.values()), k=count)
     records = [Record(order, PRICE, habit) for order, habit in enumerate(habits, 1)]
     seconds = min(max(count * 0.018, 5), 180)
+    for record in records[count // 10 :: max(count // 3, 1)]:
+        record.hangs_for = 2 * seconds
     choices = [("default", code) for code in ("", *(rules.GATEWAYS if options.hosted else server.banks))]
     if options.hosted:
         outages = [run.Outage(faults["obh"], "any", count // 3, seconds)]
@@ -80,9 +88,10 @@ def soak(server: StandIn, port: int, options: argparse.Namespace, folder: Path) 
         outages = [
             run.Outage(faults[options.down], "any", count // 4, seconds),
             run.Outage(faults[options.cannot_verify], "verify", count // 2, seconds),
+            run.Outage(faults[options.cannot_inquire], "inquire", count * 3 // 4, seconds),
         ]
 
-    with Site(port) as site:
+    with Site(port, loops=0 if options.no_loop else 2) as site:
         began, server.faults.rate = clock.now(), run.FAULT_RATE
         crowd = Crowd(
             (Customer(site, server, choices, each).shop() for each in records), run.REQUESTS_AT_ONCE
@@ -91,6 +100,7 @@ def soak(server: StandIn, port: int, options: argparse.Namespace, folder: Path) 
         trouble = {
             "Seconds of trouble": round(clock.now() - began),
             "Seconds of each outage": round(seconds),
+            "Orders whose receiver hangs": sum(bool(each.hangs_for) for each in records),
             "Calls": len(server.calls),
             "Calls that suffered a fault": sum(bool(call.fault) for call in server.calls),
             "Web workers killed": len(site.web_kills),
@@ -101,7 +111,7 @@ def soak(server: StandIn, port: int, options: argparse.Namespace, folder: Path) 
 
     gateways = 1 if options.hosted else len(server.banks) + 1
     problems = verdict.judge(server, records[: crowd.started], gateways, folder)
-    problems += [f"{times:,} visits ended in {error}" for error, times in crowd.errors.items()]
+    problems += [f"{times:,} customers ended in {error}" for error, times in crowd.errors.items()]
     if crowd.started < count:
         problems.append(f"only {crowd.started:,} customers had come after {options.minutes:g} minutes")
     if (folder / "crashes.log").stat().st_size:

@@ -23,6 +23,7 @@ class Cause(Enum):
     """Why a bank returned a payment."""
 
     CHANGED = "the order had changed"
+    REPLACED = "the customer had started over on other terms"
     LATE = "paid late"
     TWICE = "paid twice"
     STAYED_AWAY = "never came back from a bank that cannot be asked"
@@ -30,15 +31,17 @@ class Cause(Enum):
     REFUSED = "we refused the callback"
     NOT_FOUND = "we failed to find it by asking"
     NOT_VERIFIED = "we did not verify it in time"
+    TURNED_AWAY = "we never tried to verify it, though its order was unpaid, unchanged and in time"
 
 
-OUR_FAULT = (Cause.REFUSED, Cause.NOT_FOUND, Cause.NOT_VERIFIED)
+OUR_FAULT = (Cause.REFUSED, Cause.NOT_FOUND, Cause.NOT_VERIFIED, Cause.TURNED_AWAY)
 
 
 @dataclass(kw_only=True)
 class Payment:
-    """Money that left a customer's account: the bank's word on it, and in the last two fields the customer's."""
+    """Money that left a customer's account."""
 
+    # The bank's word on it.
     gateway: str = ""
     amount: int
     is_kept: bool = True
@@ -46,7 +49,10 @@ class Payment:
     can_be_asked: bool = False
     saw_a_verify: bool = False
     refunds: list[int] = field(default_factory=list)
+    # The customer's.
+    is_replaced: bool = False
     is_late: bool = False
+    missed_the_deadline: bool = False
     way_back: WayBack = WayBack.ANSWERED
 
 
@@ -109,7 +115,9 @@ class Order:
     def why_unwanted(self, payment: Payment) -> Cause | None:
         if payment.amount != self.total:
             return Cause.CHANGED
-        if payment.is_late:
+        if payment.is_replaced:
+            return Cause.REPLACED
+        if payment.is_late or payment.missed_the_deadline:
             return Cause.LATE
         return Cause.TWICE if any(each is not payment for each in self.kept) else None
 
@@ -117,8 +125,10 @@ class Order:
 def _why_missed(payment: Payment) -> Cause:
     if payment.way_back is WayBack.REFUSED:
         return Cause.REFUSED
-    if payment.way_back is WayBack.ANSWERED or payment.saw_a_verify:
+    if payment.saw_a_verify:
         return Cause.NOT_VERIFIED
+    if payment.way_back is WayBack.ANSWERED:
+        return Cause.TURNED_AWAY
     if payment.can_be_asked:
         return Cause.NOT_FOUND
     return Cause.KILLED if payment.way_back is WayBack.KILLED else Cause.STAYED_AWAY
@@ -148,6 +158,7 @@ def faults(order: Order) -> dict[str, bool]:
         "charged twice": sum(not each.keeps_unverified for each in kept) > 1,
         "shipped twice": shipments > 1,
         "shipped without its money": bool(shipments) and all(each.amount != order.total for each in kept),
+        "shipped after its deadline": bool(shipments and kept) and all(e.missed_the_deadline for e in kept),
         "refunded twice": bool(Counter(made) - Counter(order.refunds_asked)),
         "refunds booked wrongly": not refunded <= sum(made) <= refunded + pending,
         "stuck": any(each.is_stuck for each in attempts),

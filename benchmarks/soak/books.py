@@ -2,8 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-
-from django.db.models import Q
+from datetime import datetime
 
 from benchmarks.soak import audit
 from benchmarks.soak.shop.models import Shipment
@@ -14,7 +13,6 @@ from obh_django.models import (
     Reason,
     Refund,
     Report,
-    SessionState,
     balance,
 )
 from obh_django.testing import rules
@@ -27,8 +25,8 @@ def read(server: StandIn) -> dict[int, list[audit.Attempt]]:
     stuck, reported = _unfinished(), _reported(server)
     shipments = Counter(Shipment.objects.values_list("payment_reference", flat=True))
     sessions = BankSession.current().values_list("attempt_id", flat=True)
-    had_session = set(sessions.exclude(state=SessionState.UNOPENED))
-    strays = Counter(sessions.filter(state=SessionState.STRAY))
+    had_session = set(sessions)
+    strays = Counter(sessions.filter(state="stray"))
     refunds: Counter[tuple[int, str]] = Counter()
     for refund in Refund.current():
         refunds[refund.attempt_id, refund.status] += refund.amount
@@ -52,14 +50,21 @@ def read(server: StandIn) -> dict[int, list[audit.Attempt]]:
     return attempts
 
 
+def has_work_due(by: datetime) -> bool:
+    return (
+        PaymentAttempt.current().filter(check_at__lte=by).exists()
+        or HistoryEntry.current().filter(deliver_at__lte=by).exists()
+        or Report.current().filter(check_at__lte=by).exists()
+    )
+
+
 def _unfinished() -> set[int]:
     """The attempts for which the app still has work. A refund that staff have been given is theirs."""
     pending = Refund.current().filter(status="pending").select_related("attempt")
     undelivered = HistoryEntry.current().exclude(deliver_at=None).select_related("attempt")
-    unverified = Q(state__in=[SessionState.WAITING, SessionState.CLAIMED, SessionState.SURPLUS])
     return {
         *PaymentAttempt.objects.open().values_list("pk", flat=True),
-        *BankSession.current().filter(unverified).values_list("attempt_id", flat=True),
+        *BankSession.current().filter(state__in=["paid", "verifying"]).values_list("attempt_id", flat=True),
         # `payment_completed` waits for a whole refund that is pending, and the refund is counted below.
         *(
             each.attempt_id

@@ -26,11 +26,17 @@ Steps = Generator[float, None, T]
 PRICE = 500_000
 #: OBH_CHECKOUT_WINDOW. The shop gives an attempt up after twice as long, when a bank's page can still be paid.
 WINDOW = 5 * 60
+#: For how long a seat is held.
+HOLD = 3 * 60
 HABITS = {
-    "pays": 52,
+    "pays": 36,
     "pays, and is refunded": 8,
     "cancels, then pays": 8,
     "pays in two tabs": 8,
+    "cancels one of two tabs": 6,
+    "picks another bank, and pays the first": 5,
+    "pays before a deadline": 3,
+    "pays after a deadline": 2,
     "changes the order at the bank": 7,
     "pays late": 3,
     "never returns": 10,
@@ -51,33 +57,46 @@ class Customer:
     #: The accounts and gateways to choose from. An empty gateway leaves the choice to the shop.
     choices: list[tuple[str, str]]
     record: Record
+    #: The account and the gateway of the last checkout.
+    choice: tuple[str, str] = ("", "")
     #: The last that the shop gave, and when it first did.
     pay_page: str = ""
     since: float = 0
 
     def shop(self) -> Steps[None]:
         habit = self.record.habit
-        yield from self._post("", total=str(self.record.total))
+        if "deadline" in habit:
+            self.record.deadline = clock.now() + HOLD
+        yield from self._save_the_order()
         if (tab := (yield from self._reach_a_bank())) is None or habit == "walks away":
             return
         yield random.uniform(1, 3)
         if habit == "cancels, then pays":
-            yield from self._insist(partial(self.site.browser.come_back, self._finish(tab, paid=False)))
+            yield from self._cancel(self._finish(tab, paid=False))
             yield from self._pay((yield from self._reach_a_bank()))
         elif habit == "pays in two tabs":
             yield from self._pay_in_two_tabs(tab)
+        elif habit == "cancels one of two tabs":
+            yield from self._cancel_one_of_two_tabs(tab)
+        elif habit == "picks another bank, and pays the first":
+            yield from self._reach_a_bank(replace=random.choice(["", "yes"]))
+            yield from self._pay(tab)
         elif habit == "changes the order at the bank":
             self.record.total *= 2
-            yield from self._post("", total=str(self.record.total))
+            yield from self._save_the_order()
             yield from self._pay(tab)
             yield from self._pay((yield from self._reach_a_bank()))
-        elif habit == "pays late":
-            yield 2 * WINDOW + 30
+        elif habit in ("pays late", "pays after a deadline"):
+            yield HOLD if self.record.deadline else 2 * WINDOW + 30
             yield from self._pay(tab, comes_back=random.random() < 0.5)
         else:
             yield from self._pay(tab, comes_back=habit != "never returns")
         if habit == "pays, and is refunded" and (bank := self.server.banks.get(tab.provider)):
             yield from self._get_refunds(random.choice(REFUNDS[bank.refunds]))
+
+    def _save_the_order(self) -> Steps[Page]:
+        hangs_until = clock.now() + self.record.hangs_for if self.record.hangs_for else 0
+        return self._post("", total=str(self.record.total), hangs_until=str(hangs_until))
 
     def _post(self, action: str, **form: str) -> Steps[Page]:
         return self._insist(partial(self.site.browser.post, f"/orders/{self.record.order}/{action}", **form))
@@ -95,8 +114,7 @@ class Customer:
     def _reach_a_bank(self, *, replace: str = "") -> Steps[Tab | None]:
         """Press Pay, wait once for a page that reloads, and then start over with another bank."""
         for _ in range(3):
-            account, gateway = random.choice(self.choices)
-            url = (yield from self._post("pay/", account=account, gateway=gateway, replace=replace)).location
+            url = (yield from self._check_out(random.choice(self.choices), replace)).location
             if "/obh/pay/" in url:
                 if url != self.pay_page:
                     self.pay_page, self.since = url, clock.now()
@@ -105,11 +123,22 @@ class Customer:
             replace = "yes"
         return None
 
+    def _check_out(self, choice: tuple[str, str], replace: str) -> Steps[Page]:
+        account, gateway = choice
+        if replace:
+            for tab in self.record.tabs:
+                tab.is_replaced |= account != self.choice[0] or (
+                    tab.provider == "obh" and choice != self.choice
+                )
+        self.choice = choice
+        deadline = str(self.record.deadline or "")
+        return self._post("pay/", account=account, gateway=gateway, replace=replace, deadline=deadline)
+
     def _open_the_pay_page(self) -> Steps[Tab | None]:
         for _ in range(2):
             page = yield from self._insist(partial(self.site.browser.get, self.pay_page))
             if way := page.way_to(self.server.url):
-                self.record.tabs.append(tab := Tab(*self._go_to_the_bank(*way), self.pay_page, self.since))
+                self.record.tabs.append(tab := Tab(*self._go_to_the_bank(*way), self.since + 2 * WINDOW))
                 return tab
             if not page.refresh:
                 break
@@ -132,12 +161,25 @@ class Customer:
         return code, next(each for each in named if bank.by_token(each))
 
     def _pay_in_two_tabs(self, first: Tab) -> Steps[None]:
-        """The second tab is another visit to the pay page, or a new checkout. Both are paid before either returns."""
+        """The second tab is the pay page again, or a new checkout. Both are paid before either returns."""
         starts_over = random.random() < 0.5
         second = yield from self._reach_a_bank(replace="yes") if starts_over else self._open_the_pay_page()
         ways_back = [(tab, self._finish(tab, paid=True)) for tab in (first, second) if tab]
         for tab, back in random.sample(ways_back, len(ways_back)):
             yield from self._come_back(tab, back)
+
+    def _cancel_one_of_two_tabs(self, first: Tab) -> Steps[None]:
+        """Either tab is the spare one, and either comes back first."""
+        if (second := (yield from self._open_the_pay_page())) is None:
+            yield from self._pay(first)
+            return
+        spare, wanted = random.sample([first, second], 2)
+        paid, cancelled = self._finish(wanted, paid=True), self._finish(spare, paid=False)
+        for way_back in random.sample([self._come_back(wanted, paid), self._cancel(cancelled)], 2):
+            yield from way_back
+
+    def _cancel(self, back: Return) -> Steps[None]:
+        yield from self._insist(partial(self.site.browser.come_back, back))
 
     def _pay(self, tab: Tab | None, *, comes_back: bool = True) -> Steps[None]:
         if tab:
@@ -146,8 +188,7 @@ class Customer:
                 yield from self._come_back(tab, back)
 
     def _finish(self, tab: Tab, *, paid: bool) -> Return:
-        tab.is_paid = paid
-        tab.is_late = tab.pay_page != self.pay_page or clock.now() > tab.since + 2 * WINDOW
+        tab.paid_at = clock.now() if paid else None
         if tab.provider == "obh":
             return Return("GET", self.server.ledger.finish(tab.token, paid=paid), {})
         return self.server.banks[tab.provider].finish(tab.token, paid=paid)

@@ -1,7 +1,9 @@
 """Faults to put into the shop on purpose, to see the audit fail."""
 
 from importlib import import_module
+from typing import Any
 from unittest import mock
+from uuid import uuid4
 
 from obh_django.providers import Callback, Inquiry, Purchase
 from obh_django.providers.sadad import Sadad
@@ -22,7 +24,18 @@ def _refuse_paid_sadad_callbacks() -> None:
     mock.patch.object(Sadad, "read_callback", refuse).start()
 
 
+def _replace_the_attempt_at_each_checkout() -> None:
+    views = import_module("benchmarks.soak.shop.urls")
+    checkout = views.checkout
+
+    def on_new_terms(*args: Any, **details: Any) -> Any:
+        return checkout(*args, **details | {"metadata": {"serial": uuid4().hex}, "replace": True})
+
+    mock.patch.object(views, "checkout", on_new_terms).start()
+
+
 PLANTS = {
+    "another-bank-voids-the-first": _replace_the_attempt_at_each_checkout,
     "sadad-callbacks-refused": _refuse_paid_sadad_callbacks,
     "zarinpal-never-found": lambda: mock.patch.object(
         Zarinpal, "inquire", return_value=Inquiry.UNPAID

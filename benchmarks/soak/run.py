@@ -3,7 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from benchmarks.soak import clock
+from django.utils import timezone
+
+from benchmarks.soak import books, clock
 from benchmarks.soak.crowd import Crowd
 from benchmarks.soak.site import Site
 from obh_django import services
@@ -17,6 +19,7 @@ SECONDS_BETWEEN_KILLS = 2
 STEPS_BETWEEN_KILLS = 15
 #: An unclear refund is looked up for 30 minutes before staff get it.
 SECONDS_TO_REST = 40 * 60
+SECONDS_FOR_A_PASS = 120
 
 
 @dataclass
@@ -60,11 +63,26 @@ def trouble(site: Site, server: StandIn, crowd: Crowd, outages: list[Outage], mi
 
 
 def rest(site: Site, crowd: Crowd) -> None:
-    """Make passes in place of the loops, ever further apart. The clock skips the time between them."""
+    """Let passes be made, ever further apart. The clock skips the time between them."""
     site.stop_loops()
     began = clock.now()
     while clock.now() < began + SECONDS_TO_REST:
         clock.skip(max(15, (clock.now() - began) / 4))
-        services.retry_pending()
+        if site.loops:
+            services.retry_pending()  # In place of the loops, which would sleep between passes.
+        else:
+            _wait_for_the_web_processes(site)
         while not crowd.is_idle_for(0):
             time.sleep(0.05)
+
+
+def _wait_for_the_web_processes(site: Site) -> None:
+    """Until they have done the work that is due now."""
+    due_by, gives_up_at = timezone.now(), clock.now() + SECONDS_FOR_A_PASS
+    while books.has_work_due(due_by):
+        if clock.now() > gives_up_at:
+            raise RuntimeError(f"Work that was due has waited for {SECONDS_FOR_A_PASS} s.")
+        site.browser.get(
+            "/"
+        )  # A process that replaced a killed one recovers nothing before its first request.
+        time.sleep(0.2)

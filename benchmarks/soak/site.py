@@ -1,4 +1,4 @@
-"""The shop's processes: gunicorn with four workers of four threads, and two `retry-pending` loops."""
+"""The shop's processes: gunicorn with four workers of four threads, and any `retry-pending` loops."""
 
 import multiprocessing
 import os
@@ -21,22 +21,22 @@ WSGI = "benchmarks.soak.shop.wsgi"
 
 
 class Site:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, loops: int) -> None:
         gunicorn = f"-m gunicorn {WSGI} -b 127.0.0.1:{port} -w 4 --threads 4 --preload --log-level=critical"
-        self.browser = Browser(port)
+        self.browser, self.loops = Browser(port), loops
         #: When each web worker was killed.
         self.web_kills: list[float] = []
         self.loop_kills = 0
         #: A loop ended without being killed.
         self.has_lost_a_loop = False
         self._master = subprocess.Popen([sys.executable, *gunicorn.split()], start_new_session=True)
-        self._loops: list[BaseProcess] = []
+        self._running: list[BaseProcess] = []
 
     def __enter__(self) -> Self:
         try:
             multiprocessing.set_forkserver_preload([WSGI])
-            self._start_loop()
-            self._start_loop()
+            for _ in range(self.loops):
+                self._start_loop()
             for _ in range(600):
                 with suppress(Dropped):
                     self.browser.get("/")
@@ -54,21 +54,21 @@ class Site:
 
     def kill_something(self) -> None:
         workers = Path(f"/proc/{self._master.pid}/task/{self._master.pid}/children").read_text().split()
-        if workers and random.random() < 0.7:
+        if workers and (not self.loops or random.random() < 0.7):
             self.web_kills.append(clock.now())
             with suppress(ProcessLookupError):
                 os.kill(int(random.choice(workers)), signal.SIGKILL)
-        else:
+        elif self.loops:
             self._kill_loop()
             self._start_loop()
             self.loop_kills += 1
 
     def stop_loops(self) -> None:
-        while self._loops:
+        while self._running:
             self._kill_loop()
 
     def _kill_loop(self) -> None:
-        loop = self._loops.pop(0)
+        loop = self._running.pop(0)
         loop.kill()
         loop.join()
         self.has_lost_a_loop |= loop.exitcode != -signal.SIGKILL
@@ -77,4 +77,4 @@ class Site:
         context = multiprocessing.get_context("forkserver")
         loop = context.Process(target=call_command, args=("retry-pending", "--loop", "-v0"))
         loop.start()
-        self._loops.append(loop)
+        self._running.append(loop)

@@ -1,5 +1,6 @@
 """The soak run's audit fails for each kind of fault, and for no sound order."""
 
+import time
 from contextlib import nullcontext
 from unittest import mock
 
@@ -7,6 +8,7 @@ import pytest
 
 from benchmarks.soak import records
 from benchmarks.soak.audit import Attempt, Cause, Order, Payment, WayBack, audit
+from obh_django import services
 from obh_django.providers import Inquiry
 from obh_django.providers.sadad import Sadad
 from obh_django.providers.zarinpal import Zarinpal
@@ -42,6 +44,7 @@ def found(order):
 REFUSED = "returned because we refused the callback"
 NOT_FOUND = "returned because we failed to find it by asking"
 NOT_VERIFIED = "returned because we did not verify it in time"
+TURNED_AWAY = f"returned because {Cause.TURNED_AWAY.value}"
 NEEDLESS = "other payment with staff needlessly"
 FAULTY = [
     ("lost", order(kept(), Attempt(status="failed", reported={"failed"}))),
@@ -52,6 +55,7 @@ FAULTY = [
     ("shipped twice", order(kept(), paid(shipments=2))),
     ("shipped without its money", order(paid())),
     ("shipped without its money", order(kept(), paid(), total=180)),
+    ("shipped after its deadline", order(kept(missed_the_deadline=True), paid())),
     ("refunded twice", order(kept(refunds=[9, 9]), paid(refunded=18), refunds_asked=[9])),
     ("refunds booked wrongly", order(kept(refunds=[9]), paid(), refunds_asked=[9])),
     ("refunds booked wrongly", order(kept(), paid(refunded=9), refunds_asked=[9])),
@@ -59,8 +63,9 @@ FAULTY = [
     (REFUSED, order(returned(WayBack.REFUSED))),
     (NOT_FOUND, order(returned(WayBack.NOT_TAKEN, can_be_asked=True))),
     (NOT_FOUND, order(returned(WayBack.KILLED, can_be_asked=True))),
-    (NOT_VERIFIED, order(returned())),
-    (NOT_VERIFIED, order(returned(), returned())),
+    (TURNED_AWAY, order(returned())),
+    (TURNED_AWAY, order(returned(), returned())),
+    (NOT_VERIFIED, order(returned(saw_a_verify=True))),
     (NOT_VERIFIED, order(returned(WayBack.KILLED, saw_a_verify=True))),
     ("changed order with staff", order(kept(), held("objection"), total=180)),
     (NEEDLESS, order(kept(is_late=True), held("late"))),
@@ -104,6 +109,8 @@ def test_the_audit_passes_a_sound_order(order):
     [
         (Cause.CHANGED, order(returned(), total=180)),
         (Cause.LATE, order(returned(is_late=True))),
+        (Cause.LATE, order(returned(missed_the_deadline=True))),
+        (Cause.REPLACED, order(returned(is_replaced=True))),
         (Cause.TWICE, order(returned(), kept(), paid())),
         (Cause.STAYED_AWAY, order(returned(WayBack.NOT_TAKEN))),
         (Cause.KILLED, order(returned(WayBack.KILLED))),
@@ -117,7 +124,7 @@ def test_a_return_that_is_not_our_fault_has_its_cause_and_passes(cause, order):
     ("bank", "comes_back", "plant", "fault"),
     [
         ("sadad", True, mock.patch.object(Sadad, "read_callback", side_effect=ValueError), REFUSED),
-        ("sadad", True, mock.patch.object(Sadad, "verify", side_effect=KeyError), NOT_VERIFIED),
+        ("sadad", True, mock.patch.object(Sadad, "verify", side_effect=KeyError), TURNED_AWAY),
         ("zarinpal", False, mock.patch.object(Zarinpal, "inquire", return_value=Inquiry.UNPAID), NOT_FOUND),
     ],
     ids=["callbacks refused", "never verified", "never found"],
@@ -133,9 +140,32 @@ def test_a_sale_that_the_app_loses_is_seen_in_the_banks_books_alone(obh, bank, c
             if comes_back:
                 way_back = WayBack.ANSWERED if tab.come_back().status_code < 400 else WayBack.REFUSED
             obh.retry_pending(attempt.order_id)
-        remembered = records.Tab(bank, tab.token, is_paid=True, way_back=way_back)
+        remembered = records.Tab(bank, tab.token, paid_at=time.time(), way_back=way_back)
         customers.append(records.Record(number, attempt.amount, tabs=[remembered]))
     obh.banks[bank].verify_within = -1  # Its time is up.
 
     sound, lost = records.read(obh.server, customers)
     assert (len(sound.kept), sound.causes(), found(lost)) == (1, [], {fault})
+
+
+@pytest.mark.parametrize("spare", ["cancelled", "at another bank"])
+def test_a_paid_tab_that_goes_back_while_its_order_is_unpaid_unchanged_and_in_time_is_our_fault(obh, spare):
+    obh.use_bank("sadad", "mellat")
+    customers = []
+    for number, ends_the_attempt in enumerate([False, True]):
+        attempt = start(f"audited-{number}", gateway="sadad")
+        first = obh.open_tab(attempt)
+        if spare == "cancelled":
+            obh.open_tab(attempt).cancel().come_back()
+        else:
+            obh.open_tab(start(attempt.order_id, gateway="mellat", replace=True))
+        if ends_the_attempt:  # As an app would in which a spare tab voids the first.
+            services.close_attempt(attempt)
+        assert first.pay().come_back().status_code < 400
+        now = time.time()
+        remembered = records.Tab("sadad", first.token, now + 600, paid_at=now, way_back=WayBack.ANSWERED)
+        customers.append(records.Record(number, attempt.amount, tabs=[remembered]))
+    obh.banks["sadad"].verify_within = -1  # Its time is up.
+
+    sound, lost = records.read(obh.server, customers)
+    assert (len(sound.kept), sound.causes(), found(lost)) == (1, [], {TURNED_AWAY})

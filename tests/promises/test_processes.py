@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 from django.core.management import call_command
@@ -161,3 +162,24 @@ def test_the_loop_survives_losing_its_connection_in_mid_pass(obh):
         finally:
             worker.terminate()
         assert worker.wait() == 0
+
+
+@pytest.mark.skipif(connections["default"].vendor == "sqlite", reason="A receiver holds SQLite's only lock.")
+def test_while_one_receiver_hangs_two_loops_go_on_fulfilling_other_orders(obh, tmp_path):
+    others = [f"other-{number}" for number in range(12)]
+    at_the_bank(obh, "zarinpal", "hangs").pay()
+    make_due()
+    with ExitStack() as stack:
+        for _ in range(2):
+            loop = stack.enter_context(spawn("-m", "tests.promises.hanging", str(tmp_path)))
+            stack.callback(loop.kill)
+        wait_until((tmp_path / "hanging").exists)
+        for batch in (others[:6], others[6:]):  # The second comes after each loop has met the locked signal.
+            for order in batch:
+                at_the_bank(obh, "zarinpal", order).pay()
+            wait_until(lambda: not attempts().open().exists() and len(heard()) == attempts().count() - 1)
+        assert fulfilments() == {("completed", order): 1 for order in others}
+
+        (tmp_path / "mended").touch()
+        wait_until(lambda: ("completed", "hangs") in fulfilments())
+    assert fulfilments() == {("completed", order): 1 for order in ["hangs", *others]}

@@ -3,6 +3,8 @@ from django.db import models
 
 class Order(models.Model):
     total = models.BigIntegerField()
+    #: Until then, by the shared clock, shipping it hangs.
+    hangs_until = models.FloatField()
 
     def __str__(self) -> str:
         return str(self.pk)

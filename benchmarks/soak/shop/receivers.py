@@ -1,7 +1,9 @@
+import time
 from typing import Any
 
 from django.dispatch import receiver
 
+from benchmarks.soak import clock
 from benchmarks.soak.shop.models import Shipment
 from obh_django.exceptions import RefusePayment
 from obh_django.models import PaymentAttempt
@@ -17,3 +19,5 @@ def check(attempt: PaymentAttempt, **kwargs: Any) -> None:
 @receiver(payment_completed)
 def ship(attempt: PaymentAttempt, **kwargs: Any) -> None:
     Shipment.objects.create(payment_reference=str(attempt.reference))
+    while attempt.order and clock.now() < attempt.order.hangs_until:
+        time.sleep(0.2)

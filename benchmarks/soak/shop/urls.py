@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 
@@ -11,12 +13,12 @@ from obh_django.shortcuts import checkout
 
 def set_total(request: HttpRequest, pk: int) -> HttpResponse:
     """Makes the order, or changes it."""
-    Order(pk=pk, total=int(request.POST["total"])).save()
+    Order(pk=pk, total=int(request.POST["total"]), hangs_until=float(request.POST["hangs_until"])).save()
     return HttpResponse()
 
 
 def pay(request: HttpRequest, pk: int) -> HttpResponse:
-    order = Order.objects.get(pk=pk)
+    order, deadline = Order.objects.get(pk=pk), request.POST["deadline"]
     return checkout(
         request,
         order,
@@ -27,6 +29,7 @@ def pay(request: HttpRequest, pk: int) -> HttpResponse:
         customer_mobile=MOBILE,
         success_url="/thanks/",
         failure_url="/sorry/",
+        expires_at=datetime.fromtimestamp(float(deadline), UTC) if deadline else None,
         replace=bool(request.POST["replace"]),
     )
 

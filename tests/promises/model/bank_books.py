@@ -1,7 +1,10 @@
 """What must hold between the shop's records and the banks' own books."""
 
 from collections import Counter, defaultdict
+from datetime import timedelta
 from itertools import zip_longest
+
+from django.utils import timezone
 
 from obh_django.models import BankSession, Refund
 from tests.helpers import attempts
@@ -11,11 +14,21 @@ from tests.promises.model.frame import Model
 BY_RECEIPT_ALONE = ("digipay", "saman")
 #: Their answer to a repeated verify has this code and no amount, so the amount that the shop asked for is recorded.
 SILENT_REPEATS = {"sadad": "100", "zibal": "201"}
+#: Twice the usual checkout window.
+LIFETIME = timedelta(minutes=30)
 REPORTED = ("zarinpal", "sadad", "mellat", "digipay")
 
 
 def sessions():
-    return BankSession.current().exclude(state="unopened").select_related("attempt")
+    return BankSession.current().select_related("attempt")
+
+
+def has_the_claim(session):
+    return session.attempt.claim == session.pk
+
+
+def is_past_its_deadline(attempt, moment):
+    return bool(attempt.expires_at and moment and moment > attempt.expires_at)
 
 
 def is_unstated(session):
@@ -50,7 +63,7 @@ class Books(Model):
             session = sessions().get(order_number=purchase.order_number)
             self.verified.append(purchase.token)
             if not self.own_payment(session).keeps_unverified:
-                if session.state != "claimed":
+                if not has_the_claim(session):
                     self.offences.append("a session was verified without a claim")
                 if purchase.token in self.unwanted:
                     self.offences.append("money was taken for an order that had changed")
@@ -98,12 +111,19 @@ class Books(Model):
         self.has_raced = False
 
     def check_attempt(self, row, own, has_moved):
-        claims = sum(each.state == "claimed" for each in own)
+        claims = sum(
+            each.state == "verifying" and (has_the_claim(each) or not self.own_payment(each).keeps_unverified)
+            for each in own
+        )
         assert claims == bool(row.claimed_at), "a claim does not have exactly one session"
         assert not claims or row.status == "pending", "an attempt that has ended has a claim"
         if has_moved and row.status in ("failed", "cancelled") and not self.has_raced:
-            newest = [each for each in own if each.shown_at][-1]
-            assert newest.state != "open" or row.pk in self.outdated, "an older tab failed the attempt"
+            is_in_time = timezone.now() < (row.expires_at or row.created_at + LIFETIME)
+            can_be_paid = is_in_time and any(each.shown_at and each.state == "open" for each in own)
+            assert not can_be_paid or row.pk in self.outdated, (
+                "one tab failed an attempt that another could pay"
+            )
+        assert not is_past_its_deadline(row, row.claimed_at), "money was claimed after the deadline"
         if {"late", "duplicate", "stray"} & row.review_reasons.keys():
             theirs = map(self.own_payment, sessions().filter(attempt__order_id=row.order_id))
             is_unavoidable = any(each.token in self.excused or each.keeps_unverified for each in theirs)

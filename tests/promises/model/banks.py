@@ -16,12 +16,18 @@ from obh_django import services, signals
 from obh_django.exceptions import CheckoutError, NeedsReview, RefusePayment
 from obh_django.models import Refund
 from obh_django.providers.registry import BANKS
-from obh_django.services import review
+from obh_django.services import staff
 from obh_django.testing.banks import built_in
 from obh_django.testing.tabs import Tab, browse
 from tests.helpers import attempts, fresh, receiving, start
 from tests.promises.model import processes
-from tests.promises.model.bank_books import BY_RECEIPT_ALONE, Books, sessions
+from tests.promises.model.bank_books import (
+    BY_RECEIPT_ALONE,
+    Books,
+    has_the_claim,
+    is_past_its_deadline,
+    sessions,
+)
 from tests.promises.model.frame import ORDERS, RECENT, pick, rule
 from tests.promises.model.processes import Process, Stop
 
@@ -33,7 +39,8 @@ NEVER_STATE_THE_AMOUNT = ("zarinpal", "mellat", "parsian")
 
 AT_A_CALL = [Stop(point, skip) for point in ("call", "answer") for skip in (0, 0, 1, 2)]
 PAUSES = [*AT_A_CALL, Stop("consent")] + [Stop("write", skip) for skip in range(6)]
-DEATHS = [stop._replace(dies=True) for stop in AT_A_CALL + [Stop("write", n) for n in range(1, 13)]]
+WRITES = [Stop("write", skip) for skip in range(1, 17)]
+DEATHS = [stop._replace(dies=True) for stop in [*AT_A_CALL, Stop("receiver"), *WRITES]]
 STOPS = [None] * 45 + PAUSES + DEATHS
 #: Each is what befalls the step's next calls, as (fault, times, kind of call).
 FAULTS = [None] * 14 + [
@@ -44,6 +51,8 @@ FAULTS = [None] * 14 + [
     *[(fault, 3, "any") for fault in ("outage", "unknown_status")],
     "wrong key",
 ]
+#: Each step takes this long, so that the limit on an attempt's rounds of calls has run out.
+STEP = timedelta(seconds=2)
 TROUBLE = {"stop": STOPS, "fault": FAULTS}
 #: Around each bank's deadline, a claim's lease, and the half hour after which staff step in.
 WAITS = [5, 20, 20, 60, 200, 320, 650, 950, 1250, 1900]
@@ -55,6 +64,7 @@ class Steps(Books):
         chance, code = random.Random(self.seed), self.gateway.removesuffix("-keeping")
         second = chance.choice([each for each in BANKS if each != code and BANKS[each].kind == "card"])
         self.bank, self.account = self.obh.banks[code], chance.choice(["default", "default", "branch"])
+        self.second_bank = self.obh.banks[second]
         self.obh.use_bank(code, second)
         self.obh.add_account("branch", code, second)
         self.set_zibal(lazy=self.gateway != KEEPING)
@@ -69,6 +79,7 @@ class Steps(Books):
             self.enter_context(mock.patch.object(provider, "verify", self.watched(provider.verify)))
         self.enter_context(receiving(signals.before_capture, self.refuse_if_outdated))
         self.enter_context(receiving(signals.payment_completed, self.refuse_if_outdated))
+        self.enter_context(receiving(signals.payment_completed, self.let_it_hang))
         self.callback(lambda: [process.kill() for process in self.slow])
 
     def set_zibal(self, lazy):
@@ -82,6 +93,9 @@ class Steps(Books):
         if signal is signals.before_capture:
             processes.reach("consent")
 
+    def let_it_hang(self, **kwargs):
+        processes.reach("receiver")
+
     def run(self, action, stop=None, fault=None, *, ends_by=None):
         """Run `action` as a process. One that pauses stays in `self.slow`."""
 
@@ -89,7 +103,7 @@ class Steps(Books):
             with suppress(CheckoutError):
                 action()
 
-        self.clock.advance(seconds=2)
+        self.clock.advance(seconds=STEP.seconds)
         if stop is None:
             return self.with_fault(fault, act)
         self.slow.append(process := Process(act))
@@ -125,13 +139,18 @@ class Steps(Books):
         3,
         order=ORDERS,
         amount=[50_000, 50_000, 60_000],
-        named=[True, False],
+        bank=["first", "first", "second", None, None],
         account=[None, "default", "branch"],
+        hold=[None, None, None, 60, 600],
         **TROUBLE,
     )
-    def check_out(self, order, amount=50_000, named=True, account=None, stop=None, fault=None):
-        """A checkout that names no gateway fails over."""
-        details = {"gateway": self.bank.code if named else None, "account": account or self.account}
+    def check_out(self, order, amount=50_000, bank="first", account=None, hold=None, stop=None, fault=None):
+        """A checkout that names no bank fails over. `hold` is the seconds until its deadline."""
+        details = {
+            "gateway": {"first": self.bank.code, "second": self.second_bank.code}.get(bank),
+            "account": account or self.account,
+            "expires_at": hold and timezone.now() + timedelta(seconds=hold),
+        }
 
         def check_out():
             attempt = start(order, amount=amount, customer_mobile="09123456789", replace=True, **details)
@@ -181,7 +200,11 @@ class Steps(Books):
     def call_back(self, tab, way_back, stop=None, fault=None):
         session, payment = self.session_of(tab), tab.books.by_token(tab.token)
         attempt, before = session.attempt, len(self.verified)
-        can_pay = attempt.is_open and not self.is_paid_or_held(attempt.order_id)
+        can_pay = (
+            attempt.is_open
+            and not self.is_paid_or_held(attempt.order_id)
+            and not is_past_its_deadline(attempt, timezone.now() + STEP)
+        )
         is_plain = not (
             stop or fault or self.verify_fault or attempt.claimed_at or attempt.pk in self.outdated
         )
@@ -211,7 +234,7 @@ class Steps(Books):
         """From now on the shop's receiver refuses this attempt."""
         if attempt := pick(attempts().open(), index):
             self.outdated.add(attempt.pk)
-            untouched = sessions().filter(attempt=attempt).exclude(state="claimed")
+            untouched = [each for each in sessions().filter(attempt=attempt) if not has_the_claim(each)]
             self.unwanted |= {each.whole_token for each in untouched} - {*self.verified}
 
     # The banks, the shop's own processes, and time.
@@ -222,6 +245,13 @@ class Steps(Books):
         self.bank.faults.clear()
         if fault:
             self.obh.inject(fault, times=None, on="verify", provider=self.bank.code)
+
+    @rule(0.5)
+    def every_inquiry_fails(self):
+        """Until the next change to what verifies suffer. Some banks' verifies begin with an inquiry."""
+        self.every_verify_suffers(None)
+        self.verify_fault = "outage" if "inquire" in self.bank.usual_calls else None
+        self.obh.inject("outage", times=None, on="inquire", provider=self.bank.code)
 
     @rule(0.2, lazy=[True, False])
     def the_shop_switches_zibals_mode(self, lazy):
@@ -279,7 +309,7 @@ class Steps(Books):
             elif decision == "accept" and (attempt := pick(self.with_sound_money(needs_review=True), index)):
                 self.accept(attempt)
             elif decision == "dismiss" and (attempt := pick(attempts().needing_review(), index)):
-                review.dismiss_review(attempt)
+                staff.dismiss_review(attempt)
                 self.dismissed.add(attempt.pk)
 
     def accept(self, attempt):
@@ -290,7 +320,7 @@ class Steps(Books):
         assert not is_pending, "money was accepted while it was being refunded"
 
     def close_attempt(self, attempt):
-        claimed = sessions().filter(attempt=attempt, state="claimed").first()
+        claimed = sessions().filter(pk=attempt.claim).first()
         services.close_attempt(attempt)
         self.abandoned.add(attempt.pk)
         if claimed:

@@ -9,7 +9,7 @@ from unittest import mock
 from django.test import override_settings
 
 from obh_django import signals
-from obh_django.models import BankSession, HistoryEntry, PaymentAttempt, ProviderState, Refund, Report
+from obh_django.models import BankSession, Breaker, HistoryEntry, PaymentAttempt, Refund, Report
 from obh_django.testing import OBH
 from tests.helpers import attempts, receiving
 from tests.orders.models import Heard
@@ -30,7 +30,7 @@ def undelivered():
 
 
 def forget_everything():
-    for table in (HistoryEntry, Refund, Report, BankSession, PaymentAttempt, ProviderState):
+    for table in (HistoryEntry, Refund, Report, BankSession, PaymentAttempt, Breaker):
         table.current().delete()
     Heard.objects.all().delete()
 

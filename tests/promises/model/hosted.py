@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from datetime import timedelta
 from unittest import mock
 
 from django.conf import settings
@@ -35,6 +36,7 @@ class Shop(Model):
         [attempt] = [row for row in rows if row.checkout_url == url]
         assert attempt.status == "pending", "a URL was handed out for an attempt that is not pending"
         assert (timezone.now() - attempt.created_at).total_seconds() < 901, "a stale URL was handed out"
+        assert not attempt.expires_at or timezone.now() < attempt.expires_at, "a URL outlived its deadline"
         blocked = [
             row
             for row in rows
@@ -43,10 +45,13 @@ class Shop(Model):
         assert not blocked, "a URL was handed out for a paid or held order"
         self.tabs.append(url.rpartition("/")[2])
 
-    @rule(order=ORDERS, amount=[50_000, 60_000], replace=[True, False])
-    def check_out(self, order, amount, replace):
+    @rule(order=ORDERS, amount=[50_000, 60_000], replace=[True, False], hold=[None, None, 100])
+    def check_out(self, order, amount, replace, hold=None):
+        """The description differs each time, and must not change the bytes of a request."""
+        now = timezone.now()
+        details = {"description": f"Tea at {now}", "expires_at": hold and now + timedelta(seconds=hold)}
         with suppress(CheckoutError):
-            attempt = start(order, amount=amount, replace=replace, metadata={"at": timezone.now()})
+            attempt = start(order, amount=amount, replace=replace, **details)
             self.hand_out(order, attempt.checkout_url)
 
     @rule(order=ORDERS, amount=[60_000, 70_000], rolls_back=[True, False])

@@ -2,26 +2,29 @@
 
 from functools import partial
 
+from django.db import connection
+
 from obh_django import services
 from obh_django.exceptions import NeedsReview
-from tests.helpers import attempts
+from tests.helpers import attempts, fresh
 from tests.promises.model.banks import AT_A_CALL, DEATHS, FAULTS, PAUSES, Steps
 from tests.promises.model.frame import rule
 from tests.promises.model.processes import Stop
 
 LOST = ("lost_answer", 1, "verify")
 ALL_LOST = ("lost_answer", 3, "verify")
+NONE_ARRIVES = ("outage", 3, "verify")
 
 
 class Shop(Steps):
     steps = 16
 
-    def new_order(self, tabs=1):
+    def new_order(self, tabs=1, **details):
         """Return its name, or None if the bank counts as down."""
         self.every_verify_suffers(None)
         order, before = f"order-{next(self.serials)}", len(self.tabs)
         for _ in range(tabs):
-            self.check_out(order)
+            self.check_out(order, **details)
         return order if len(self.tabs) == before + tabs else None
 
     def is_well(self):
@@ -29,7 +32,7 @@ class Shop(Steps):
 
     @rule(
         2,
-        deeds=[("pay", "pay"), ("pay", "pay"), ("cancel", "pay")],
+        deeds=[("pay", "pay"), ("pay", "pay"), ("cancel", "pay"), ("pay", "cancel")],
         starts_over=[0, 0, 1],
         returns=[True, True, True, False],
         stop=[None] * 15 + PAUSES + DEATHS[::2],
@@ -47,6 +50,88 @@ class Shop(Steps):
                 self.check()
             if returns:
                 self.call_back(newer, newer.way_back)
+
+    @rule(1.5, spare=[0, 1], pays_first=[True, False], wait=[0, 0, 60])
+    def cancel_a_spare_tab(self, spare, pays_first, wait):
+        if not (order := self.new_order(tabs=2)):
+            return
+        cancelled, wanted = self.tabs[-1 - spare], self.tabs[-2 + spare]
+        if pays_first:
+            wanted.pay()
+        self.call_back(cancelled, cancelled.cancel().way_back)
+        self.time_passes(wait)
+        self.check()
+        self.call_back(wanted, wanted.pay().way_back)
+        self.expect_one_payment(order, "a cancel in a spare tab cost a sale")
+
+    @rule(1.5, pays=[[0], [0], [1], [0, 1], [1, 0]], cancels_the_other=[True, False])
+    def change_banks(self, pays, cancels_the_other):
+        if not (order := self.new_order()):
+            return
+        before = len(self.tabs)
+        self.check_out(order, bank="second")
+        if len(tabs := self.tabs[before - 1 :]) < 2:
+            return
+        assert tabs[1].books is self.second_bank, "a customer was sent to a bank that they had left"
+        paid = [tabs[index].pay() for index in pays]
+        others = [tab.cancel() for tab in tabs if cancels_the_other and not tab.way_back]
+        for tab in others + paid:
+            self.call_back(tab, tab.way_back)
+            self.check()
+        self.expect_one_payment(order, "a change of bank cost a sale")
+
+    def expect_one_payment(self, order, complaint):
+        assert [each.status for each in attempts().for_order(order)] == ["completed"], complaint
+
+    @rule(1.5, pays=["in time", "late", "late", "with a slow verify"], works=[True, False])
+    def hold_a_seat(self, pays, works):
+        if not (order := self.new_order(hold=100)):
+            return
+        attempt, tab, tabs = attempts().for_order(order).get(), self.tabs[-1], len(self.tabs)
+        if pays != "late":
+            self.call_back(tab, tab.pay().way_back, fault=None if pays == "in time" else NONE_ARRIVES)
+        self.time_passes(100, works=works)
+        self.open_a_page(0, "pay")
+        assert len(self.tabs) == tabs, "a customer was sent to pay after the deadline"
+        if pays == "late":
+            self.call_back(tab, tab.pay().way_back)
+            assert not fresh(attempt).pays_order, "a seat was sold after its deadline"
+        else:
+            self.time_passes(20)
+            self.expect_one_payment(order, "a deadline cost a sale that was made in time")
+
+    @rule(0.6, wait=[60, 200])
+    def sell_at_a_bank_whose_inquiries_fail(self, wait):
+        if not all(self.new_order() for _ in range(4)) or attempts().exclude(claimed_at=None).exists():
+            return
+        self.every_inquiry_fails()
+        for _ in range(3):
+            self.time_passes(wait)
+        before = len(self.tabs)
+        self.check_out(f"order-{next(self.serials)}")
+        assert len(self.tabs) > before, "failing inquiries turned a customer away"
+        self.finish_at_the_bank(0)
+
+    @rule(0.8, ending=["wakes", "is killed"], wait=[20, 130, 600])
+    def hang_in_a_receiver(self, ending, wait):
+        if not (order := self.new_order()) or not (other := self.new_order()):
+            return
+        self.troubles.clear()
+        # A receiver holds SQLite's only lock, so nothing else there can go on until it is killed.
+        stop = Stop("receiver", dies=not connection.features.has_select_for_update)
+        before = len(self.slow)
+        tab = self.finish_at_the_bank(1, stop=stop)
+        hanging = self.slow[before:]
+        self.finish_at_the_bank(0, fault=NONE_ARRIVES)
+        for seconds in (20, wait):
+            self.time_passes(seconds)
+            self.call_back(tab, tab.way_back)
+        assert self.heard()["completed", other, 1], "one order's receiver held up another order"
+        for process in hanging:
+            process.go() if ending == "wakes" else process.kill()
+            self.slow.remove(process)
+        self.time_passes(600)
+        assert self.heard()["completed", order, 1], "an order whose receiver hung was never fulfilled"
 
     @rule(0.7, returns=[True, False], pays_both=[True, False])
     def start_over_and_pay_the_old_tab(self, returns, pays_both):
@@ -129,8 +214,8 @@ class Shop(Steps):
         # Some banks show by an inquiry what the lost answer said.
         if not any(self.session_of(tab).attempt.status == "completed" for tab in paid):
             before = len(self.tabs)
-            for named in (True, False):
-                self.check_out(f"order-{next(self.serials)}", named=named)
+            for bank in ("first", None):
+                self.check_out(f"order-{next(self.serials)}", bank=bank)
             sent_to = [tab.books for tab in self.tabs[before:]]
             assert self.bank not in sent_to, "a customer was sent to a bank that cannot verify"
             problems = services.health().problems
@@ -153,7 +238,7 @@ class Shop(Steps):
             else:
                 self.call_back(tab, tab.way_back, fault="wrong key" if cause == "wrong key" else None)
         # Money that is still claimed is not lost yet.
-        if all(self.session_of(tab).state not in ("taken", "claimed") for tab in tabs):
+        if all(self.session_of(tab).state not in ("taken", "verifying") for tab in tabs):
             warnings = services.health().warnings
             assert any("lost sales" in each for each in warnings), "health() misses three lost sales"
         if reloads:

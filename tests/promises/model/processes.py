@@ -1,9 +1,7 @@
 """Slow and dying processes. Each is a thread with its own connection, and only one of them runs at a time."""
 
 import threading
-from concurrent.futures import Executor, Future
-from contextlib import ExitStack, contextmanager
-from itertools import count
+from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import NamedTuple
 from unittest import mock
@@ -11,11 +9,11 @@ from unittest import mock
 from django.db import connections
 
 from obh_django.providers import http
-from obh_django.services.worker import passes
 
 
 class Stop(NamedTuple):
-    #: Before a "call" is sent, its "answer" is heard or a "write" is made, or after the shop's "consent" to a verify.
+    #: Before a "call" is sent, its "answer" is heard or a "write" is made; after the shop's "consent"
+    #: to a verify; or inside a "receiver".
     point: str
     #: How many such points it passes first.
     skip: int = 0
@@ -63,7 +61,9 @@ class Process(threading.Thread):
         stop = self.stop
         if stop and stop.point == point and not self.is_dead:
             # It may die in a transaction. To wait in one would only block the others, as the races show.
-            if not stop.dies and any(each.in_atomic_block for each in connections.all()):
+            # A receiver is the exception, since its transaction must block nobody.
+            is_in_a_transaction = any(each.in_atomic_block for each in connections.all())
+            if is_in_a_transaction and not stop.dies and point != "receiver":
                 return
             self.stop = stop._replace(skip=stop.skip - 1)
             if stop.skip == 0 and stop.dies:
@@ -84,14 +84,9 @@ def reach(point):
         process.reach(point)
 
 
-@contextmanager
 def stoppable():
-    """Lets a process stop at its calls, and takes real time and threads out of `retry-pending`."""
-    with (
-        mock.patch.object(http, "exchange", _exchange),
-        mock.patch.multiple(passes, ThreadPoolExecutor=_OwnThread, TOP_UP_SECONDS=3600),
-    ):
-        yield
+    """Lets a process stop at its calls."""
+    return mock.patch.object(http, "exchange", _exchange)
 
 
 def _exchange(*args, real=http.exchange, **kwargs):
@@ -100,26 +95,3 @@ def _exchange(*args, real=http.exchange, **kwargs):
         return real(*args, **kwargs)
     finally:
         reach("answer")
-
-
-class _OwnThread(Executor):
-    """Has `retry-pending` make its calls itself, so that it can stop at them and a story repeats."""
-
-    def __init__(self, workers):
-        pass
-
-    def submit(self, call, *args):
-        future = _InOrder()
-        future.set_result(call(*args))
-        return future
-
-
-class _InOrder(Future):
-    serials = count()
-
-    def __init__(self):
-        super().__init__()
-        self.serial = next(self.serials)
-
-    def __hash__(self):
-        return self.serial
