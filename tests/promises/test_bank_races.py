@@ -16,7 +16,7 @@ from tests import helpers
 from tests.helpers import attempts, commits, fresh, heard, raising, receiving
 from tests.orders.models import Order
 
-pytestmark = [commits, pytest.mark.slow]
+pytestmark = [commits, pytest.mark.slow, pytest.mark.databases]
 BANKS = [bank.code for bank in built_in()]
 ROUNDS = range(3)
 MOBILE = "09123456789"

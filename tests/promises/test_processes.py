@@ -144,6 +144,7 @@ def test_sigterm_finishes_what_is_in_flight_and_frees_the_rest(obh):
 
 
 @pytest.mark.skipif(connections["default"].vendor != "postgresql", reason="needs a server to cut connections")
+@pytest.mark.databases
 def test_the_loop_survives_losing_its_connection_in_mid_pass(obh):
     for number in range(6):
         prepare(number)
@@ -165,6 +166,7 @@ def test_the_loop_survives_losing_its_connection_in_mid_pass(obh):
 
 
 @pytest.mark.skipif(connections["default"].vendor == "sqlite", reason="A receiver holds SQLite's only lock.")
+@pytest.mark.databases
 def test_while_one_receiver_hangs_two_loops_go_on_fulfilling_other_orders(obh, tmp_path):
     others = [f"other-{number}" for number in range(12)]
     at_the_bank(obh, "zarinpal", "hangs").pay()

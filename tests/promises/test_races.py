@@ -32,7 +32,7 @@ from tests.helpers import (
 )
 from tests.orders.models import Order, TextOrder
 
-pytestmark = [commits, pytest.mark.slow]
+pytestmark = [commits, pytest.mark.slow, pytest.mark.databases]
 ROUNDS = range(3)
 
 
