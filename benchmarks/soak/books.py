@@ -13,7 +13,6 @@ from obh_django.models import (
     Reason,
     Refund,
     Report,
-    balance,
 )
 from obh_django.testing import rules
 from obh_django.testing.faults import DIVERTED, REFUSED
@@ -69,7 +68,7 @@ def _unfinished() -> set[int]:
         *(
             each.attempt_id
             for each in undelivered
-            if each.signal != "payment_completed" or not balance.is_being_refunded(each.attempt)
+            if each.signal != "payment_completed" or not each.attempt.is_being_refunded()
         ),
         *Report.current().exclude(check_at=None).values_list("attempt_id", flat=True),
         *(each.attempt_id for each in pending if Reason.REFUND_UNCLEAR not in each.attempt.review_reasons),

@@ -29,7 +29,7 @@ def race(*actions):
         if isinstance(result, Exception) and not isinstance(result, CheckoutError):
             raise result
         assert (getattr(result, "errors", 0), getattr(result, "failed_deliveries", 0)) == (0, 0)
-    assert not HistoryEntry.current().filter(failures__gt=0).exists()
+    assert not HistoryEntry.current().exclude(last_error="").exists()
     return results
 
 
@@ -76,6 +76,49 @@ def test_two_tabs_at_a_gateway_that_keeps_all_money_pay_once_and_staff_get_the_r
         assert (fresh(attempt).outcome, list(fresh(attempt).review_reasons)) == ("paid", ["stray"])
         assert [obh.banks["zibal"].payments[tab.token].state for tab in tabs] == ["kept", "kept"]
     assert heard().count("completed 1") == len(ROUNDS)
+
+
+@pytest.mark.parametrize("bank", ["mellat", "zarinpal"])
+def test_a_cancel_or_a_change_of_bank_that_races_a_payment_never_voids_it(obh, bank):
+    for order in range(4):
+        attempt = start(order, bank)
+        tabs = [obh.open_tab(attempt), obh.open_tab(attempt)]
+        race(
+            tabs.pop(order % 2).cancel().come_back,
+            tabs[0].pay().come_back,
+            partial(start, order, "sadad", replace=True),
+            partial(browse, "GET", attempt.get_absolute_url()),
+            partial(services.retry_pending, order=order),
+        )
+        assert obh.retry_pending(order).errors == 0
+        assert ([each.outcome for each in attempts().for_order(order)], obh.kept(order)) == (["paid"], 50_000)
+    assert heard() == ["completed 1"] * 4
+
+
+def test_threaded_passes_callbacks_and_refunds_never_deadlock(obh, clock):
+    for number in ROUNDS:
+        orders = [f"{number}-{bank}" for bank in ("zarinpal", "pasargad", "zibal", "irankish")]
+        tabs = [obh.open_tab(start(order, order.partition("-")[2])).pay() for order in orders]
+        clock.advance(minutes=1)
+        passes = [partial(services.retry_pending, workers=2)] * 2
+        race(*passes, *[tab.come_back for tab in tabs])
+        clock.advance(minutes=1)
+        paid = [attempts().for_order(order).get() for order in orders]
+        race(*passes, *[partial(services.mark_refunded, attempt) for attempt in paid])
+        assert [fresh(attempt).refunded_amount for attempt in paid] == [50_000] * len(orders)
+    assert obh.kept() == 50_000 * 4 * len(ROUNDS)
+
+
+def test_refunds_that_become_whole_as_their_payment_is_delivered_never_deadlock(obh):
+    for order in range(6):
+        tab = obh.open_tab(attempt := start(order)).pay()
+        with receiving(payment_completed, raising(KeyError())):
+            tab.come_back()
+        HistoryEntry.current().update(last_error="")
+        halves = [partial(services.mark_refunded, attempt, amount=25_000)] * 2
+        race(*halves, partial(services.retry_pending, order=order))
+        assert obh.retry_pending(order).errors == 0
+        assert (fresh(attempt).outcome, fresh(attempt).refunded_amount) == ("unpaid", 50_000)
 
 
 def test_a_refusal_that_races_a_verify_never_cancels_money_that_was_kept(obh):
@@ -141,7 +184,7 @@ def test_accepting_and_refunding_at_once_make_one_decision(obh):
         assert (fresh(attempt).outcome, shipped, obh.kept(order)) in [("paid", 1, 50_000), ("unpaid", 0, 0)]
 
 
-def test_simultaneous_failures_put_a_bank_down_and_simultaneous_answers_bring_it_back(obh, settings):
+def test_simultaneous_failures_put_a_bank_down_and_simultaneous_answers_bring_it_back(obh, settings, clock):
     settings.OBH_MAX_TRIES = 1
     for number in ROUNDS:
         unsent = [helpers.prepare(f"{number}-{each}", gateway="sadad") for each in range(3)]
@@ -151,6 +194,12 @@ def test_simultaneous_failures_put_a_bank_down_and_simultaneous_answers_bring_it
         assert state_of("sadad") == "down"
 
         obh.banks["sadad"].faults.clear()
+        clock.advance(seconds=31)
+        race(*syncs)  # One of them is let through.
+        assert state_of("sadad") == "up"
+
+        others = [helpers.prepare(f"{number}-other-{each}", gateway="sadad") for each in range(4)]
+        syncs += [partial(services.sync_payment, attempt) for attempt in others]
         obh.inject("outage", times=2, provider="sadad")
         race(*syncs)  # Some count a failure while others clear the count.
         assert {attempt.status for attempt in race(*syncs)} == {"pending"}

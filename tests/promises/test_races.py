@@ -1,20 +1,20 @@
 """Threads with their own connections. CI runs these on PostgreSQL and MariaDB too."""
 
 import random
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from threading import Event, Thread
 
 import pytest
 from django.db import DatabaseError, connection, transaction
+from django.db.models.signals import post_save
 from django.test import Client
 
 from obh_django import services
 from obh_django.exceptions import CheckoutError, NeedsReview, ReconciliationError
-from obh_django.models import HistoryEntry
+from obh_django.models import HistoryEntry, Refund
 from obh_django.providers.obh import Hosted
-from obh_django.services import outbox
-from obh_django.services.outbox import deliver, undelivered
+from obh_django.services import staff
 from obh_django.signals import payment_completed, payment_needs_review
 from tests.helpers import (
     attempts,
@@ -115,7 +115,7 @@ def test_two_people_deciding_at_once_make_one_decision(obh):
         assert fresh(attempt).version == attempt.version + 1
 
 
-@pytest.mark.parametrize("rival", ["deliver", "accept", "refund"])
+@pytest.mark.parametrize("rival", ["worker", "staff", "refund"])
 def test_a_stuck_signal_is_delivered_at_most_once_whoever_races_it(obh, rival):
     for order in ROUNDS:
         with receiving(payment_completed, raising(KeyError())):
@@ -123,13 +123,12 @@ def test_a_stuck_signal_is_delivered_at_most_once_whoever_races_it(obh, rival):
             for _ in range(4):
                 obh.retry_pending(order)
         before = heard().count("completed 1")
-        entries = undelivered().filter(attempt=attempt).select_related("attempt")
         actions = {
-            "deliver": partial(deliver, list(entries.all())),
-            "accept": partial(services.accept_payment, attempt),
+            "worker": partial(services.retry_pending, order=order),
+            "staff": partial(staff.deliver_now, attempt),
             "refund": partial(services.mark_refunded, attempt),
         }
-        results = race(actions[rival], partial(deliver, list(entries.all())))
+        results = race(actions[rival], actions["worker"])
 
         assert [
             each for each in results if isinstance(each, Exception) and not isinstance(each, CheckoutError)
@@ -190,7 +189,7 @@ def test_a_receiver_that_catches_a_deadlock_fulfils_once(obh, order):
 
     with receiving(payment_completed, fulfil):
         race(partial(services.sync_payment, attempt), lock_in_the_other_order)
-        assert history(attempt)[-1].failures == 1
+        assert history(attempt)[-1].last_error
         obh.retry_pending()
     assert (Order.objects.get(pk=stock.pk).total, heard()) == (stock.total - 1, ["completed 1"])
 
@@ -212,57 +211,53 @@ def test_a_delivery_that_waited_for_a_commit_counts_the_failures_meanwhile(obh, 
         for _ in range(5):
             race(partial(services.retry_pending, order=order))
         assert fresh(attempt).needs_review
-    seen = (history(attempt)[1].failures, fresh(attempt).needs_review)
-    assert seen == ((5, False) if is_mended else (6, True))
+    assert (history(attempt)[1].tries, fresh(attempt).needs_review) == (6, not is_mended)
 
 
-def test_a_refund_that_races_a_recovering_signal_leaves_no_review(obh, monkeypatch):
-    attempt, broken = obh.pay(start(), come_back=False), raising(KeyError("stock"))
+def test_a_refund_that_races_a_recovering_signal_leaves_no_review(obh, order):
+    attempt, broken = obh.pay(start(order), come_back=False), raising(KeyError("stock"))
     with receiving(payment_completed, broken), receiving(payment_needs_review, broken):
         for _ in range(11):
             obh.retry_pending()
-    recovering = list(undelivered().filter(signal="payment_needs_review").select_related("attempt"))
-    worker = Thread(target=race, args=[partial(deliver, recovering)])
-    withdrawing_completion = outbox.withdrawing_completion
+    worker = Thread(target=race, args=[partial(services.retry_pending, order=order)])
 
-    @contextmanager
-    def then_a_worker_delivers(attempt):
-        with withdrawing_completion(attempt) as found:
+    def a_worker_delivers(sender, **kwargs):
+        if sender is Refund:
             worker.start()
             worker.join(0.3)  # It finishes only if the refund has not locked it out.
-            yield found
 
-    monkeypatch.setattr(outbox, "withdrawing_completion", then_a_worker_delivers)
-    services.mark_refunded(attempt)
+    with receiving(post_save, a_worker_delivers):
+        services.mark_refunded(attempt)
     worker.join()
-    assert (undelivered().count(), fresh(attempt).review_reasons) == (0, {})
+    assert (HistoryEntry.current().exclude(deliver_at=None).count(), fresh(attempt).review_reasons) == (0, {})
 
 
-def test_a_return_that_loses_the_race_waits_for_an_objection(obh, monkeypatch):
+def test_a_return_that_loses_the_race_does_not_thank_before_an_objection(obh):
     attempt = obh.pay(start(success_url="/thanks/"), come_back=False)
 
-    def a_rival_records():
-        with monkeypatch.context() as patch:  # The rival commits, and has yet to deliver.
-            patch.setattr(outbox, "after_commit", lambda *args: None)
+    def a_rival_records_and_has_yet_to_deliver():
+        with receiving(payment_completed, raising(KeyError())):
             services.sync_payment(attempt)
 
-    with (
-        meanwhile(Hosted, "read", a_rival_records),
-        receiving(payment_completed, raising(NeedsReview("Sold out."))),
-    ):
+    with meanwhile(Hosted, "read", a_rival_records_and_has_yet_to_deliver):
         page = Client().get(f"/obh/return/?obh_reference={attempt.reference}")
     assert page.get("Location") != "/thanks/"
+    with receiving(payment_completed, raising(NeedsReview("Sold out."))):
+        obh.retry_pending()
     assert fresh(attempt).outcome == "review"
 
 
-def test_a_return_sees_an_objection_that_a_rival_delivered(obh, monkeypatch):
-    attempt, after_commit = obh.pay(start(success_url="/thanks/"), come_back=False), outbox.after_commit
+def test_a_return_sees_an_objection_that_a_rival_delivered(obh, order):
+    attempt, tallies = obh.pay(start(order, success_url="/thanks/"), come_back=False), []
 
-    def once_a_rival_has_delivered(aliases, action):
-        deliver(list(undelivered().select_related("attempt")))
-        after_commit(aliases, action)
+    def a_rival_delivers_first(sender, instance, using, **kwargs):
+        if sender is HistoryEntry and instance.signal == "payment_completed":
+            transaction.on_commit(lambda: tallies.extend(race(partial(obh.retry_pending, order))), using)
 
-    monkeypatch.setattr(outbox, "after_commit", once_a_rival_has_delivered)
-    with receiving(payment_completed, raising(NeedsReview("Out of stock."))):
+    with (
+        receiving(post_save, a_rival_delivers_first),
+        receiving(payment_completed, raising(NeedsReview("Gone."))),
+    ):
         page = Client().get(f"/obh/return/?obh_reference={attempt.reference}")
+    assert tallies[0].delivered
     assert (fresh(attempt).outcome, page.get("Location")) == ("review", None)

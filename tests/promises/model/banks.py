@@ -39,7 +39,7 @@ NEVER_STATE_THE_AMOUNT = ("zarinpal", "mellat", "parsian")
 
 AT_A_CALL = [Stop(point, skip) for point in ("call", "answer") for skip in (0, 0, 1, 2)]
 PAUSES = [*AT_A_CALL, Stop("consent")] + [Stop("write", skip) for skip in range(6)]
-WRITES = [Stop("write", skip) for skip in range(1, 17)]
+WRITES = [Stop("write", skip) for skip in range(1, 25, 2)]
 DEATHS = [stop._replace(dies=True) for stop in [*AT_A_CALL, Stop("receiver"), *WRITES]]
 STOPS = [None] * 45 + PAUSES + DEATHS
 #: Each is what befalls the step's next calls, as (fault, times, kind of call).
@@ -79,7 +79,6 @@ class Steps(Books):
             self.enter_context(mock.patch.object(provider, "verify", self.watched(provider.verify)))
         self.enter_context(receiving(signals.before_capture, self.refuse_if_outdated))
         self.enter_context(receiving(signals.payment_completed, self.refuse_if_outdated))
-        self.enter_context(receiving(signals.payment_completed, self.let_it_hang))
         self.callback(lambda: [process.kill() for process in self.slow])
 
     def set_zibal(self, lazy):
@@ -92,9 +91,6 @@ class Steps(Books):
             raise RefusePayment("The order changed.")
         if signal is signals.before_capture:
             processes.reach("consent")
-
-    def let_it_hang(self, **kwargs):
-        processes.reach("receiver")
 
     def run(self, action, stop=None, fault=None, *, ends_by=None):
         """Run `action` as a process. One that pauses stays in `self.slow`."""

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
-from unittest import mock
 
 from django.conf import settings
 from django.db import transaction
@@ -90,13 +89,16 @@ class Shop(Model):
 
     @rule(index=RECENT, crashes=[True, False])
     def a_message_arrives(self, index, crashes):
-        """Any return or webhook may come late, twice or never, and the process may die before its signals."""
+        """Any return or webhook may come late, twice or never, and the process may die in a receiver."""
         kind, content = pick(self.messages, index) or (None, None)
-        with mock.patch.object(outbox, "deliver", (lambda entries: None) if crashes else outbox.deliver):
+
+        def arrive():
             if kind == "return":
                 assert Client().get(content).status_code in (200, 404)
             elif kind == "webhook":
                 assert post_webhook(content, self.ledger.sign(content)).status_code == 200
+
+        Process(arrive).go(Stop("receiver", dies=True) if crashes else None)
 
     @rule(index=RECENT)
     def a_slow_process_asks(self, index):
@@ -115,7 +117,7 @@ class Shop(Model):
         while self.slow:
             self.slow.pop().go()
         while self.slow_signals:
-            outbox.deliver([self.slow_signals.pop()])
+            outbox.deliver_again(self.slow_signals.pop())
 
     @rule(fault=faults.NAMES, times=[1, 3])
     def obh_misbehaves(self, fault, times):

@@ -1,14 +1,16 @@
 """Slow and dying processes. Each is a thread with its own connection, and only one of them runs at a time."""
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 from typing import NamedTuple
 from unittest import mock
 
-from django.db import connections
+from django.db import connections, transaction
 
 from obh_django.providers import http
+from obh_django.signals import payment_completed
+from tests.helpers import receiving
 
 
 class Stop(NamedTuple):
@@ -75,7 +77,7 @@ class Process(threading.Thread):
             raise _Killed
 
     def _execute(self, execute, sql, *args):
-        self.reach("read" if sql.startswith("SELECT") else "write")
+        self.reach("write" if sql.startswith(("INSERT", "UPDATE", "DELETE")) else "read")
         return execute(sql, *args)
 
 
@@ -84,9 +86,24 @@ def reach(point):
         process.reach(point)
 
 
+@contextmanager
 def stoppable():
-    """Lets a process stop at its calls."""
-    return mock.patch.object(http, "exchange", _exchange)
+    """Lets a process stop at its calls, before its transactions, and in a receiver of `payment_completed`."""
+    with (
+        mock.patch.object(http, "exchange", _exchange),
+        mock.patch.object(transaction.Atomic, "__enter__", _begin),
+        receiving(payment_completed, _receive),
+    ):
+        yield
+
+
+def _receive(**kwargs):
+    reach("receiver")
+
+
+def _begin(block, real=transaction.Atomic.__enter__):
+    reach("write")
+    real(block)
 
 
 def _exchange(*args, real=http.exchange, **kwargs):
