@@ -84,6 +84,9 @@ def test_return_webhook_and_worker_fulfil_once_and_the_customer_sees_success(obh
             partial(services.retry_pending, order=order),
             partial(services.sync_payment, attempt),
         )
+        if page.status_code == 200:  # A rival was still delivering, so the page reloads.
+            assert b'http-equiv="refresh"' in page.content
+            page = come_back()
         assert (page.url, webhook.status_code, tally.exit_status, synced.outcome) == (
             "/thanks/",
             200,

@@ -141,6 +141,16 @@ class Shop(Steps):
                 self.finish_at_the_bank(0)
             self.finish_at_the_bank(int(not pays_both), returns=returns)
 
+    @rule(0.5, stop=[Stop("call"), Stop("answer")])
+    def forge_a_second_tabs_callback_and_pay_it_unseen(self, stop):
+        if self.new_order(tabs=2):
+            before = len(self.slow)
+            self.finish_at_the_bank(1, stop=stop)
+            self.forge_a_callback(0, "invented", stop=Stop("call", dies=True))
+            for process in self.slow[before:]:
+                self.go(process)
+            self.finish_at_the_bank(0, returns=False)
+
     @rule(1, stop=[*DEATHS, *["closes the tab"] * 6])
     def leave_a_payment_to_the_worker(self, stop):
         """Once the shop has stored a callback, or can ask, the money must not go back."""
