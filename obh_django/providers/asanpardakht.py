@@ -65,6 +65,8 @@ class AsanPardakht(Bank):
     }
     verify_within = timedelta(minutes=15)
     max_shares = 10
+    # The receipt is its transaction id.
+    payment_numbers = ("order_number", "receipt", "reference_number")
     assumptions = {
         "Token opens a payment, and its answer is the token.": "open",
         "The callback of a payment has PayGateTranID.": "callback",

@@ -78,6 +78,8 @@ class Digipay(Bank):
     verify_within = timedelta(minutes=3)
     needs_mobile = True
     credit_methods = {"5": "CREDIT", "13": "BNPL"}
+    payment_numbers = ("order_number", "reference_number", "trace_number")
+    refund_numbers = ("order_number", "reference")
     assumptions = {
         "Digipay gives credit for a basket whose items are services, of the brand 'shop'.": None,
         "A verify is safe to repeat.": "repeat",

@@ -94,6 +94,7 @@ class IranKish(Bank):
     max_amount = 10**12 - 1  # The envelope has twelve digits for it.
     checks_national_id = True
     max_shares = 10
+    payment_numbers = ("order_number", "reference_number", "trace_number")
     assumptions = {
         "The envelope and the fields are as public clients send them.": "open",
         "The callback names its token, and its code is 00 for a payment.": "callback",
@@ -195,10 +196,7 @@ class IranKish(Bank):
     def why_not_refund(self, refund: RefundRequest) -> str | None:
         if refund.is_whole and refund.created_at - refund.paid_at <= _REVERSE_WITHIN:
             return None
-        return _(
-            "Iran Kish can only reverse a whole payment, within 20 minutes. "
-            "Return the money yourself, and record it with mark_refunded."
-        )
+        return _("Iran Kish can only reverse a whole payment, within 20 minutes.")
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:
         if not (payment := self._find(refund.purchase)):

@@ -79,6 +79,8 @@ class Mellat(Bank):
     }
     verify_within = timedelta(minutes=20)
     checks_national_id = True
+    payment_numbers = ("order_number", "reference_number")
+    refund_numbers = ("order_number", "reference")
     assumptions = {
         "A payment that is verified but not settled may go back, so it is paid only once it is settled.": None,
         "Code 42 to a verify means that the receipt is not this payment's.": None,

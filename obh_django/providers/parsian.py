@@ -70,6 +70,7 @@ class Parsian(Bank):
     }
     verify_within = timedelta(minutes=15)
     min_amount = 1000
+    payment_numbers = ("order_number", "reference_number", "trace_number", "token")
     assumptions = {
         "A payment can be confirmed for at least 15 minutes, and goes back if it is not.": None,
         "A confirmation that comes too late is answered with -1531, as if nothing had been paid.": None,

@@ -98,6 +98,7 @@ class Pasargad(Bank):
     #: A smaller share would be read as a percentage.
     min_share = 101
     shares_with_national_id = False
+    payment_numbers = ("order_number", "reference_number", "trace_number")
     assumptions = {
         "A payment can be verified for at least 10 minutes. The guide says 10 in one place and 25 in another.": None,
         "Whether unverified money goes back is a setting of the terminal.": None,

@@ -63,6 +63,7 @@ class Sadad(Bank):
     verify_within = timedelta(minutes=15)
     checks_national_id = True
     max_shares = 10
+    payment_numbers = ("order_number", "reference_number", "trace_number")
     assumptions = {
         "Sadad reads the time as month/day/year hour:minute:second, in Tehran.": "open",
         "Sadad accepts an empty User-Agent.": "open",

@@ -55,6 +55,7 @@ class Saman(Bank):
     max_shares = 9
     # A short Diffie-Hellman key would end the handshake. Browsers reach this host without those ciphers too.
     tls_ciphers = "DEFAULT:!DH"
+    payment_numbers = ("order_number", "reference_number", "trace_number", "receipt")
     assumptions = {
         "Saman can be reached without Diffie-Hellman ciphers.": "open",
         "The callback's Token, ResNum and Amount, where it has them, are those that the app sent.": "callback",
@@ -150,10 +151,7 @@ class Saman(Bank):
     def why_not_refund(self, refund: RefundRequest) -> str | None:
         if refund.is_whole and refund.created_at - refund.paid_at < _REVERSE_WITHIN:
             return None
-        return gettext(
-            "Saman can only reverse a whole payment, within 45 minutes. "
-            "Return the money another way, and record it with mark_refunded."
-        )
+        return gettext("Saman can only reverse a whole payment, within 45 minutes.")
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:
         code, answer = self._by_receipt("ReverseTransaction", refund.purchase)

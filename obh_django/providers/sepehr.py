@@ -47,6 +47,7 @@ class Sepehr(Bank):
     }
     verify_within = timedelta(minutes=30)
     min_amount = 1_000
+    payment_numbers = ("order_number", "reference_number", "trace_number", "receipt")
     assumptions = {
         "Sepehr is reached on the usual HTTPS port, under /Rest, and not on the ports of older guides.": "open",
         "The callback's receipt has at most 191 characters.": "callback",
@@ -122,10 +123,7 @@ class Sepehr(Bank):
     def why_not_refund(self, refund: RefundRequest) -> str | None:
         if refund.is_whole and refund.created_at - refund.paid_at < _REVERSE_WITHIN:
             return None
-        return gettext(
-            "Sepehr can only reverse a whole payment, within 25 minutes. "
-            "Return the money another way, and record it with mark_refunded."
-        )
+        return gettext("Sepehr can only reverse a whole payment, within 25 minutes.")
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:
         code, _amount = self._by_receipt("Rollback", refund.purchase)

@@ -75,6 +75,8 @@ class SnappPay(Bank):
     verify_within = timedelta(minutes=10)
     worker_timeout = 30
     needs_mobile = True
+    # It has the order number only with a letter before it, which is the reference number.
+    payment_numbers = ("reference_number", "token")
     assumptions = {
         "An access token can be used again until it expires.": "verify",
         "SnappPay accepts the category general, and items that are numbered by their place.": "open",
@@ -165,10 +167,7 @@ class SnappPay(Bank):
         if refund.pending_before:
             return _("SnappPay takes one refund at a time. Wait until the pending one has ended.")
         if refund.sent_before + refund.amount + refund.left != refund.purchase.amount:
-            return _(
-                "Part of this payment was returned in another way, so SnappPay might return it again. "
-                "Return the money yourself, and record it with mark_refunded."
-            )
+            return _("Part of this payment was returned in another way, so SnappPay might return it again.")
         return None
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:

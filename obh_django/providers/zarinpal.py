@@ -117,6 +117,8 @@ class Zarinpal(Bank):
     max_amount = 2_000_000_000
     max_shares = 10
     min_share = 10_000
+    # It is never sent the order number.
+    payment_numbers = ("reference_number", "token")
     assumptions = {
         "Unverified money goes back after no less than 15 minutes, and a verify then answers -51.": None,
         "A page that is still open answers -51 too, so only an inquiry shows that money has gone back.": None,

@@ -70,6 +70,8 @@ class Zibal(Bank):
     max_amount = 4_000_000_000
     checks_national_id = True
     max_shares = 20
+    payment_numbers = ("token", "order_number", "reference_number")
+    refund_numbers = ("reference",)
     assumptions = {
         "The customer's browser brings the callback, in lazy mode too.": "callback",
         "A repeated verify answers 201, however late it comes.": None,
@@ -183,10 +185,7 @@ class Zibal(Bank):
         if not self.is_live and not self.config["URL"]:
             return gettext("Zibal's test merchant has no refund service.")
         if missing := [self.config.label(name) for name in _REFUND_SETTINGS if not self.config[name]]:
-            return gettext(
-                "Zibal needs %(settings)s for a refund. "
-                "Or return the money another way, and record it with mark_refunded."
-            ) % {"settings": ", ".join(missing)}
+            return gettext("Zibal needs %(settings)s for a refund.") % {"settings": ", ".join(missing)}
         return None
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:

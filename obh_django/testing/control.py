@@ -1,4 +1,4 @@
-"""Routes that no real provider has: planning a fault, reading the ledger, a bank's report, and a dashboard."""
+"""Routes that no real provider has: planning a fault, reading the ledger, a panel, a report and a dashboard."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from obh_django.testing import pages, report
+from obh_django.testing import pages, panel, report
 from obh_django.testing.web import NOT_FOUND, Request, Response, json_response
 
 if TYPE_CHECKING:
@@ -22,6 +22,9 @@ def route(server: StandIn, request: Request) -> Response:
             return json_response(200, server.ledger.dump())
         case "GET", "control", "report", name if name.removesuffix(".csv") in server.banks:
             return _report(server.banks[name.removesuffix(".csv")], request)
+        case "GET", "control", "panel", code if code in server.banks:
+            search, merchant = request.query.get("q", ""), request.query.get("merchant")
+            return panel.page(server.banks[code], search=search, merchant=merchant)
         case "GET", "":
             return _dashboard(server)
     return NOT_FOUND

@@ -53,6 +53,24 @@ _PERSIAN = {
     "Month": "ماه",
     "Refunds": "بازپرداخت‌ها",
     "Token": "توکن",
+    "Open the panel": "ورود به پنل",
+    "A payment's or a refund's number": "شمارهٔ پرداخت یا بازپرداخت",
+    "Search": "جست‌وجو",
+    "Payments": "پرداخت‌ها",
+    "Nothing was found.": "چیزی پیدا نشد.",
+    "Time": "زمان",
+    "Trace": "شمارهٔ پیگیری",
+    "Receipt": "رسید",
+    "Payment": "شمارهٔ مرجع پرداخت",
+    "Successful": "موفق",
+    "Not paid yet": "هنوز پرداخت نشده",
+    "Not paid": "ناموفق",
+    "Paid, not verified": "پرداخت‌شده، تأییدنشده",
+    "Verified, not settled": "تأییدشده، تسویه‌نشده",
+    "Returned to the customer": "به مشتری برگشته",
+    "Refunded": "بازپرداخت‌شده",
+    "Pending": "در انتظار",
+    "Failed": "انجام نشد",
 }
 _PERSIAN_DIGITS = str.maketrans("0123456789,", "۰۱۲۳۴۵۶۷۸۹٬")
 
@@ -107,10 +125,46 @@ def dashboard(tables: dict[str, list[dict[str, str]]], names: dict[str, tuple[st
     return _page(
         "".join(
             f'<section id="{provider}"><h2>{_both(*names[provider])}</h2>{_table(rows[::-1])}'
-            f"{_report_form(provider) if rows and provider != 'obh' else ''}</section>"
+            f"{_panel_link(provider) + _report_form(provider) if rows and provider != 'obh' else ''}</section>"
             for provider, rows in tables.items()
         )
     )
+
+
+def panel(
+    code: str,
+    names: tuple[str, str],
+    *,
+    search: str,
+    merchant: str | None,
+    payments: list[dict[str, str]],
+    refunds: list[dict[str, str]],
+) -> Response:
+    label = _say("A payment's or a refund's number")
+    return _page(f"""<h1>{_both(*names)}</h1>
+<form role="search">{_hidden({"merchant": merchant} if merchant else {})}
+  <label>{label} <input name="q" value="{escape(search)}"></label>
+  <button>{_say("Search")}</button>
+</form>
+<section id="payments"><h2>{_say("Payments")}</h2>{_panel_table(payments)}</section>
+<section id="refunds"><h2>{_say("Refunds")}</h2>{_panel_table(refunds)}</section>
+{_report_form(code)}""")
+
+
+def _panel_table(rows: list[dict[str, str]]) -> str:
+    """Newest first, and without the columns that this gateway never fills."""
+    if not rows:
+        return f"<p>{_say('Nothing was found.')}</p>"
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    lines = ["".join(f"<th>{_say(heading)}</th>" for heading in headings)]
+    for row in reversed(rows):
+        cells = [_say(row[heading]) if heading == "Status" else escape(row[heading]) for heading in headings]
+        lines.append("".join(f"<td>{cell}</td>" for cell in cells))
+    return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>"
+
+
+def _panel_link(bank: str) -> str:
+    return f'<p><a href="/control/panel/{bank}">{_say("Open the panel")}</a></p>'
 
 
 def _report_form(bank: str) -> str:

@@ -10,7 +10,7 @@ import jdatetime  # type: ignore[import-untyped]
 
 from obh_django.testing.banks.payment import Payment
 
-_TEHRAN = timezone(timedelta(hours=3, minutes=30))
+TEHRAN = timezone(timedelta(hours=3, minutes=30))
 _HEADINGS = (
     *("شماره سفارش", "توکن", "رسید", "شماره مرجع", "مبلغ (ریال)", "وضعیت", "تاریخ تراکنش", "زمان تراکنش"),
     *("شماره کارت", "کارمزد", "مبلغ استرداد", "شماره استرداد"),
@@ -25,7 +25,7 @@ def as_csv(payments: Iterable[Payment], month: str = "") -> bytes:
     writer = csv.writer(output)
     writer.writerow(_HEADINGS)
     for payment in payments:
-        when = jdatetime.datetime.fromtimestamp(payment.paid_at or payment.opened_at, _TEHRAN)
+        when = jdatetime.datetime.fromtimestamp(payment.paid_at or payment.opened_at, TEHRAN)
         if not payment.is_open and wanted in (None, (when.year, when.month)):
             writer.writerow(map(_inert, _row(payment, when)))
     return output.getvalue().encode("utf-8-sig", errors="replace")
@@ -51,7 +51,7 @@ def _row(payment: Payment, when: jdatetime.datetime) -> list[str]:
         payment.card,
         "" if payment.fee is None else str(payment.fee),
         str(payment.refunded or ""),
-        " ".join(refund.number for refund in payment.refunds),
+        " ".join(refund.number for refund in payment.refunds if refund.number),
     ]
 
 

@@ -203,12 +203,12 @@ def test_a_claim_that_the_bank_has_forgotten_stays_with_staff(obh, bank, clock, 
     assert attempts().needing_review().get() == attempt
 
 
-def test_a_part_or_a_late_refund_names_mark_refunded_and_sends_nothing(obh, bank, clock):
+def test_a_part_or_a_late_refund_says_why_and_sends_nothing(obh, bank, clock):
     attempt = obh.pay(start())
-    with pytest.raises(ReconciliationError, match="mark_refunded"):
+    with pytest.raises(ReconciliationError, match="whole payment"):
         services.refund_payment(attempt, amount=10_000)
     clock.advance(minutes=21)
-    with pytest.raises(ReconciliationError, match="mark_refunded"):
+    with pytest.raises(ReconciliationError, match="whole payment"):
         services.refund_payment(attempt)
     assert sent(obh, "refund") == []
 

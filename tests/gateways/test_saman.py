@@ -131,10 +131,10 @@ def test_a_refused_terminal_names_its_remedy(bank, code, remedy):
         start()
 
 
-def test_a_late_reversal_is_not_sent_and_names_mark_refunded(obh, clock):
+def test_a_late_reversal_is_not_sent_and_says_why(obh, clock):
     attempt = obh.pay(start())
     clock.advance(minutes=46)
-    with pytest.raises(ReconciliationError, match="mark_refunded"):
+    with pytest.raises(ReconciliationError, match="45 minutes"):
         services.refund_payment(attempt)
     assert sent(obh, "refund") == []
 

@@ -92,10 +92,10 @@ def test_a_terminal_without_rollback_fails_the_refund_and_says_what_to_ask_for(o
     assert (attempt.refunds.get().status, bank.kept()) == ("failed", 50_000)
 
 
-def test_a_late_reversal_is_not_sent_and_names_mark_refunded(obh, clock):
+def test_a_late_reversal_is_not_sent_and_says_why(obh, clock):
     attempt = obh.pay(start())
     clock.advance(minutes=26)
-    with pytest.raises(ReconciliationError, match="mark_refunded"):
+    with pytest.raises(ReconciliationError, match="25 minutes"):
         services.refund_payment(attempt)
     assert sent(obh, "refund") == []
 

@@ -156,7 +156,7 @@ def test_a_purchase_that_was_cancelled_in_the_panel_counts_as_refunded(obh, bank
 @pytest.mark.parametrize("amount", [100_000, None])
 def test_a_part_returned_in_another_way_is_not_returned_again(obh, bank, amount):
     attempt = services.mark_refunded(obh.pay(start()), amount=50_000)
-    with pytest.raises(ReconciliationError, match="mark_refunded"):
+    with pytest.raises(ReconciliationError, match="another way"):
         services.refund_payment(attempt, amount=amount)
     assert obh.kept() == 500_000
 

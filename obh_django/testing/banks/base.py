@@ -78,7 +78,25 @@ class StandInBank(Quirks, ABC):
         """The ways to pay that the page offers, each with its English and Persian label. The first is the usual."""
         return {}
 
+    def trace_number(self, payment: Payment) -> str:
+        """The trace number of a payment that was made, if the gateway gives one."""
+        return ""
+
+    def listed_refunds(self, payment: Payment) -> list[Refund]:
+        """What the panel lists. A gateway whose refunds can be pending, or fail, adds those."""
+        return payment.refunds
+
     # What a test can ask and do.
+
+    def numbers(self, payment: Payment) -> dict[str, str]:
+        """All that the gateway knows a payment by, under the panel's headings."""
+        return {
+            "Order": payment.order_number,
+            "Reference": payment.reference_number or payment.receipt,
+            "Trace": self.trace_number(payment) if payment.receipt else "",
+            "Receipt": payment.receipt if payment.reference_number else "",
+            "Token": payment.token,
+        }
 
     def settings(self, merchant: str = "default") -> dict[str, str]:
         """The settings that a shop needs, without `OBH_`. A new name registers a further merchant."""
@@ -122,11 +140,16 @@ class StandInBank(Quirks, ABC):
             return payment.callback
 
     def forge(self, token: str, *, receipt: str = "") -> Return:
-        """The callback that paying would bring, from a customer who has not paid. The books do not change."""
+        """The callback that paying would bring, from a customer who has not paid. The books do not change.
+
+        With another payment's `receipt`, it has that payment's other numbers too.
+        """
         with self._lock:
             pretence = deepcopy(self._payments[token])
             self.charge(pretence)
             pretence.receipt = receipt or pretence.receipt
+            if lender := self.by_receipt(pretence.merchant, receipt):
+                pretence.reference_number, pretence.details = lender.reference_number, lender.details
             return self.callback(pretence, lapsed=False)
 
     def dump(self) -> dict[str, Any]:
@@ -167,9 +190,10 @@ class StandInBank(Quirks, ABC):
     def keep(self, payment: Payment) -> None:
         payment.state = "kept"
 
-    def refund(self, payment: Payment, amount: int, number: str = "") -> None:
+    def refund(self, payment: Payment, amount: int, number: str = "", order_number: str = "") -> None:
+        """Give `number` if the gateway numbers its refunds, and `order_number` if it is sent the shop's."""
         payment.refunded += amount
-        payment.refunds.append(Refund(amount, self.clock(), number or random_digits(12)))
+        payment.refunds.append(Refund(amount, self.clock(), number, order_number))
 
     def use_order_number(self, payment: Payment, number: str) -> None:
         """A refund's own number is taken from the same stock as those of sales."""

@@ -22,6 +22,7 @@ from obh_django.testing import (
     json_response,
 )
 from obh_django.testing.banks.base import MINUTE, host_of, number, random_digits, text
+from obh_django.testing.banks.payment import Refund
 
 _WAYS_TO_PAY = {
     0: ("Card", "کارت بانکی"),
@@ -85,6 +86,12 @@ class Digipay(StandInBank):
     def charge(self, payment: Payment) -> None:
         super().charge(payment)
         payment.details["type"] = int(payment.choice or self.usual_type)
+
+    def listed_refunds(self, payment: Payment) -> list[Refund]:
+        return [*payment.refunds, *(Refund(*each) for each in payment.details.get("failed_refunds", []))]
+
+    def trace_number(self, payment: Payment) -> str:
+        return payment.receipt[-12:] if payment.details["type"] == 0 else ""
 
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         fields = {"providerId": payment.order_number, "amount": str(payment.amount)}
@@ -206,9 +213,7 @@ class Digipay(StandInBank):
             "amount": payment.amount,
             "trackingCode": payment.receipt,
         }
-        card = (
-            {"rrn": payment.receipt[-12:], "maskedPan": payment.card} if payment.details["type"] == 0 else {}
-        )
+        card = {"rrn": rrn, "maskedPan": payment.card} if (rrn := self.trace_number(payment)) else {}
         return answer | card | {"paymentGateway": payment.details["type"]}
 
     def _deliver(self, payment: Payment, fields: dict[str, Any]) -> dict[str, Any]:
@@ -236,8 +241,11 @@ class Digipay(StandInBank):
             self.use_order_number(payment, each)
         failed = self.refund_status == 1
         payment.details["refunds"] = [*payment.details["refunds"], ids | {"status": int(failed)}]
-        if not failed:
-            self.refund(payment, amount, ids["trackingCode"])
+        if failed:
+            refund = Refund(amount, self.clock(), ids["trackingCode"], provider_id, "failed")
+            payment.details["failed_refunds"] = [*payment.details.get("failed_refunds", []), refund]
+        else:
+            self.refund(payment, amount, ids["trackingCode"], provider_id)
         return {"trackingCode": ids["trackingCode"]}
 
     def _look_up(self, payment: Payment, refund_id: str) -> dict[str, Any]:

@@ -76,6 +76,9 @@ class IranKish(StandInBank):
         super().charge(payment)
         payment.details["trace"] = random_digits(4).zfill(6)
 
+    def trace_number(self, payment: Payment) -> str:
+        return text(payment.details["trace"])
+
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         failure = "31" if payment.wrong_owner else "5" if lapsed else "17"
         fields = {

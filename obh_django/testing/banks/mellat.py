@@ -141,7 +141,7 @@ class Mellat(StandInBank):
             if not is_valid:
                 raise Refused(code)
         self.use_order_number(sale, fields["orderId"])
-        self.refund(sale, amount, tracking := random_digits(12))
+        self.refund(sale, amount, tracking := random_digits(12), fields["orderId"])
         return f"0,{tracking}"
 
     def _sale(self, merchant: str, fields: dict[str, str]) -> Payment:

@@ -143,6 +143,9 @@ class Parsian(StandInBank):
         except Fault as fault:
             return fault.response()
 
+    def trace_number(self, payment: Payment) -> str:
+        return payment.receipt[-6:]
+
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         fields = {"Token": payment.token, "OrderId": payment.order_number}
         if not payment.receipt:
@@ -151,7 +154,7 @@ class Parsian(StandInBank):
             "status": "0",
             "RRN": payment.receipt,
             "Amount": f"{payment.amount:,}",
-            "STraceNo": payment.receipt[-6:],
+            "STraceNo": self.trace_number(payment),
             "HashCardNumber": self.derive(payment.card, "card").hex().upper(),
         }
         return Return("POST", payment.callback_url, fields)

@@ -65,13 +65,16 @@ class Pasargad(StandInBank):
                 return self.visit(request, token)
         return NOT_FOUND
 
+    def trace_number(self, payment: Payment) -> str:
+        return _track_id(payment)
+
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         unpaid = "expire" if lapsed else "failed" if payment.wrong_owner else "cancel"
         fields = {
             "invoiceId": payment.order_number,
             "status": "success" if payment.receipt else unpaid,
             "referenceNumber": payment.receipt,
-            "trackId": payment.receipt[-6:],
+            "trackId": _track_id(payment),
         }
         return Return("GET", payment.callback_url, fields)
 
@@ -215,12 +218,16 @@ def _shares(ibans: object, values: object, amount: int) -> dict[str, int]:
     return {f"IR{iban}": share for iban, share in zip(ibans, rials, strict=True)}
 
 
+def _track_id(sale: Payment) -> str:
+    return sale.receipt[-6:]
+
+
 def _receipt(sale: Payment) -> dict[str, object]:
     return {
         "invoice": sale.order_number,
         "amount": sale.amount,
         "referenceNumber": sale.receipt,
-        "trackId": sale.receipt[-6:],
+        "trackId": _track_id(sale),
     }
 
 

@@ -21,7 +21,10 @@ class Return:
 class Refund(NamedTuple):
     amount: int
     at: float
+    #: The gateway's own number for it, and the shop's, where the gateway has them.
     number: str = ""
+    order_number: str = ""
+    status: Literal["made", "pending", "failed"] = "made"
 
 
 @dataclass(kw_only=True)
@@ -54,6 +57,7 @@ class Payment:
     opened_at: float
     paid_at: float | None = None
     refunded: int = 0
+    #: Those that were made.
     refunds: list[Refund] = field(default_factory=list)
     #: Set once the customer has left the bank's page.
     callback: Return | None = None

@@ -64,6 +64,9 @@ class Sadad(StandInBank):
                 return self.visit(request, request.query.get("Token") or request.query.get("token", ""))
         return NOT_FOUND
 
+    def trace_number(self, payment: Payment) -> str:
+        return payment.receipt[-5:].zfill(6)
+
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         outcome = {"ResCode": "0", "PrimaryAccNo": payment.card} if payment.receipt else {"ResCode": "-1"}
         fields = {"OrderId": payment.order_number, "token": payment.token}
@@ -117,7 +120,7 @@ class Sadad(StandInBank):
             Amount=str(payment.amount),
             OrderId=payment.order_number,
             RetrivalRefNo=payment.receipt,
-            SystemTraceNo=payment.receipt[-5:].zfill(6),
+            SystemTraceNo=self.trace_number(payment),
         )
 
     def _sign(self, merchant: str, message: str) -> str:

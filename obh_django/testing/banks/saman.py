@@ -58,6 +58,9 @@ class Saman(StandInBank):
         payment.receipt = f"{secrets.token_hex(8)}+{secrets.token_hex(8)}/{secrets.token_hex(4)}"
         payment.details["trace"] = random_digits(6)
 
+    def trace_number(self, payment: Payment) -> str:
+        return text(payment.details["trace"])
+
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         fields = {"Token": payment.token, "RefNum": payment.receipt}
         if self.short_callback:

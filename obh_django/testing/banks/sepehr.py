@@ -16,7 +16,7 @@ from obh_django.testing import (
     StandInBank,
     json_response,
 )
-from obh_django.testing.banks.base import MINUTE, host_of, number, random_digits, text
+from obh_django.testing.banks.base import MINUTE, host_of, number, text
 
 
 class Sepehr(StandInBank):
@@ -61,6 +61,9 @@ class Sepehr(StandInBank):
         payment.reference_number = payment.receipt
         payment.receipt = f"{secrets.token_hex(20)}+/{secrets.token_hex(22)}=="
 
+    def trace_number(self, payment: Payment) -> str:
+        return payment.reference_number[-6:]
+
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         if not payment.receipt:
             return Return("POST", payment.callback_url, {"respcode": "-2" if lapsed else "-1"})
@@ -71,7 +74,7 @@ class Sepehr(StandInBank):
             "terminalid": self.merchants[payment.merchant]["SEPEHR_TERMINAL_ID"],
             "digitalreceipt": payment.receipt,
             "rrn": payment.reference_number,
-            "tracenumber": random_digits(6),
+            "tracenumber": self.trace_number(payment),
             "cardnumber": payment.card,
         }
         return Return("POST", payment.callback_url, fields)

@@ -19,6 +19,7 @@ from obh_django.testing import (
     json_response,
 )
 from obh_django.testing.banks.base import MINUTE, UNKNOWN, host_of, number, text
+from obh_django.testing.banks.payment import Refund
 
 _MESSAGES = {
     -9: "The input is not valid.",
@@ -113,6 +114,14 @@ class Zarinpal(StandInBank):
         super().charge(payment)
         if payment.details["auto_verify"]:
             self.keep(payment)
+
+    def listed_refunds(self, payment: Payment) -> list[Refund]:
+        timeline = payment.details.get("timeline", _NO_REFUND)
+        if timeline["refund_status"] not in ("PENDING", "FAILED"):
+            return payment.refunds
+        asked_at = datetime.fromisoformat(timeline["refund_time"]).timestamp()
+        unmade = Refund(timeline["refund_amount"], asked_at, status=timeline["refund_status"].lower())
+        return [*payment.refunds, unmade]
 
     def callback(self, payment: Payment, *, lapsed: bool) -> Return:
         fields = {"Authority": payment.token, "Status": "OK" if payment.receipt else "NOK"}

@@ -119,11 +119,12 @@ class Zibal(StandInBank):
         amount = number(fields.get("amount", payment.amount))
         if not payment.is_kept or not 0 < amount <= payment.amount - payment.refunded:
             raise Refused(105)
-        self.refund(payment, amount)
         if fields.get("tryReverse") is True and amount == payment.amount:
+            self.refund(payment, amount)
             payment.details["reversed"] = True
             return _answer(1, data={"reversed": True})
-        return _answer(1, data={"refundId": payment.refunds[-1].number})
+        self.refund(payment, amount, refund_id := random_digits(12))
+        return _answer(1, data={"refundId": refund_id})
 
     def _merchant(self, fields: dict[str, Any]) -> str:
         if merchant := self.merchant_with(ZIBAL_MERCHANT=fields.get("merchant")):
