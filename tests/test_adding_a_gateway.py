@@ -7,6 +7,7 @@ import sys
 import unittest
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from importlib import import_module
 
 import pytest
@@ -131,6 +132,14 @@ def insisting(right):
     return {"open": open_twice}
 
 
+def rounding_down(right):
+    def open_in_tomans(self, purchase):
+        return right.open(self, replace(purchase, amount=purchase.amount // 10 * 10))
+
+    # Without the answer's amount, only the stand-in's books can show it.
+    return {"open": open_in_tomans, **paid_with(amount=None)(right)}
+
+
 def having(**attributes):
     return lambda right: attributes
 
@@ -149,6 +158,16 @@ FLAWS = {
     "names the wrong page": (changing("open", lambda o: replace(o, url=f"{o.url}/x")), "a_browser_finds"),
     "ignores a cancel": (changing("read_callback", lambda _: Callback(paid=True)), "a_cancel_ends"),
     "says that money is kept": (having(verify_within=None), "an_order_paid_in_two_tabs"),
+    "rounds down to tomans": (rounding_down, "an_odd_amount"),
+    "allows too long to verify": (having(verify_within=timedelta(minutes=21)), "the_provider_allows"),
+    "invents a trace number": (
+        lambda right: {"payment_numbers": ("token", "trace_number"), **paid_with(trace_number="7")(right)},
+        "the_gateway_has_each_number_that_staff_are_shown_for_a_payment",
+    ),
+    "has no number before a verify": (
+        having(payment_numbers=("reference_number",)),
+        "the_gateway_has_each_number_that_staff_are_shown_for_a_payment",
+    ),
     "shows its key": (having(settings={"KEY": Setting()}), "secrets_stay_out"),
     "drops the national id": (having(checks_national_id=True), "a_national_id_is"),
     "drops the shares": (having(max_shares=9), "shares_are_paid"),
@@ -174,6 +193,30 @@ def test_the_contract_fails_a_provider_that(flaw, acme, monkeypatch, settings):
     monkeypatch.setattr(f"acme.{name}", type(name, (acme,), attributes(acme)), raising=False)
     settings.OBH_PROVIDERS = [f"acme.{name}"]
     assert failures_of(test_prefix)
+
+
+@pytest.mark.django_db(databases="__all__")
+def test_a_provider_that_declares_no_numbers_passes_the_contract(acme, monkeypatch):
+    monkeypatch.delattr(acme, "payment_numbers")
+    assert failures_of("the_gateway_has_each_number_that_staff_are_shown_for_a_payment") == []
+
+
+@pytest.fixture
+def in_tomans(acme, monkeypatch):
+    monkeypatch.setattr(acme, "amount_step", 10)
+    monkeypatch.setattr(import_module("acme.stand_in").AcmeStandIn, "amount_step", 10)
+
+
+def test_made_to_take_tomans_it_is_left_out_for_an_odd_amount(obh, in_tomans):
+    obh.use_bank("acme", "saman")
+    listed = [[each.code for each in services.list_gateways(amount=amount)] for amount in (123_455, 123_450)]
+    assert [sorted(codes) for codes in listed] == [["saman"], ["acme", "saman"]]
+    assert obh.pay(start(amount=123_455)).gateway == "saman"
+
+
+@pytest.mark.django_db(databases="__all__")
+def test_made_to_take_tomans_it_passes_the_contract(in_tomans):
+    assert failures_of("an_odd_amount") == []
 
 
 def test_built_in_providers_use_only_public_names():

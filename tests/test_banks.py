@@ -26,9 +26,9 @@ class BuiltInContract(BankContract):
 
 for stand_in in built_in():
     for mode in ("", *stand_in.modes):
-        name = f"Test{stand_in.__name__}{mode.title()}"
+        name = f"Test{stand_in.__name__}{mode.title().replace('_', '')}"
         case = type(name, (BuiltInContract, TestCase), {"bank": stand_in.code, "mode": mode})
-        globals()[name] = case if stand_in.code == "saman" else pytest.mark.slow(case)
+        globals()[name] = case if name == "TestSaman" else pytest.mark.slow(case)
 del case
 
 

@@ -80,3 +80,21 @@ def test_a_client_is_named_only_for_a_stand_in_that_the_independent_tests_use(co
     clients = re.findall("`(.+?)`", TABLE[code]["Stand-in checked by"])
     assert bool(clients) == (f'"{code}"' in tests)
     assert [client for client in clients if client not in installed + tests] == []
+
+
+@each_gateway
+def test_the_numbers_in_a_panel_follow_the_class(code):
+    bank = BANKS[code]
+    cells = [
+        ", ".join(names).replace("_", " ").capitalize() or "None"
+        for names in (bank.payment_numbers, bank.refund_numbers)
+    ]
+    assert f"| {bank.name} | {' | '.join(cells)} |" in (ROOT / "docs/gateways.md").read_text()
+
+
+@each_gateway
+def test_a_gateways_page_lists_each_of_its_assumptions(code):
+    listed = " ".join(
+        (ROOT / f"docs/banks/{code}.md").read_text().partition("## Assumptions")[2].replace("`", "").split()
+    )
+    assert [text for text in BANKS[code].assumptions if text.rstrip(".") not in listed] == []

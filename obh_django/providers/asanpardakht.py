@@ -210,6 +210,8 @@ class AsanPardakht(Bank):
         is_page = response.status_code == 200 and response.text.lstrip().startswith("<")
         if is_page or response.status_code not in _OWN_STATUSES:
             raise response.unreadable()
+        if response.status_code != 200:
+            self.quote(response.status_code, response.text)
         if response.status_code == 401:
             raise ShopRefused(self._check_credentials(), 401)
         return response

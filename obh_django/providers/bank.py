@@ -33,8 +33,8 @@ from obh_django.providers.values import (
     Returned,
 )
 
-#: What `obh_check --pay` does. "repeat" is a second verify.
-TrialStep = Literal["open", "callback", "verify", "repeat", "inquiry"]
+#: What `obh_check --pay` does. "repeat" is a second verify, and "cancel" a payment that is cancelled.
+TrialStep = Literal["open", "callback", "verify", "repeat", "inquiry", "cancel"]
 
 _RENEW_EARLY_SECONDS = 60
 #: Each token and when to renew it. Threads only get and replace whole entries, so none waits for another's login.
@@ -196,6 +196,10 @@ class Bank(Provider):
                 break
             self._channel.discount(before)  # The bank turned it away unread.
         return response
+
+    def quote(self, code: object, words: object) -> None:
+        """Keep the gateway's own words. If the call fails with that code, staff see them beside yours."""
+        self._channel.quotes[self.redacted(code)] = self.redacted(words, 300)
 
     def sample_purchase(self, amount: int = 0) -> Purchase:
         """For a `ping` that opens a payment and abandons it."""

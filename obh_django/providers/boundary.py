@@ -131,9 +131,18 @@ def _translated(provider: Provider, problem: ProviderError) -> CheckoutError:
         remedy = provider.redacted(str(problem.message), 500)
         refusal = f"{provider.name} refuses this shop{f' ({code})' if code else ''}. {remedy}"
         trouble = Trouble.KEEPS_MONEY if problem.keeps_money else Trouble.UNCLEAR
-        return ServiceRefused(refusal.strip(), code=code or None, trouble=trouble)
+        return ServiceRefused(
+            _with_quote(provider, code, refusal.strip()), code=code or None, trouble=trouble
+        )
     trouble = Trouble.BUSY if isinstance(problem, Busy) else Trouble.UNCLEAR
-    return OutcomeUnknown(_sentence(provider, code, problem.message), code=code or None, trouble=trouble)
+    message = _with_quote(provider, code, _sentence(provider, code, problem.message))
+    return OutcomeUnknown(message, code=code or None, trouble=trouble)
+
+
+def _with_quote(provider: Provider, code: str, ours: str) -> str:
+    """Our words for a code may rest on a guess, so staff get the gateway's too."""
+    theirs = provider._channel.quotes.get(code, "")
+    return ours if theirs in ours else f"{ours} Its own words: {theirs}"
 
 
 def _fault(provider: Provider, problem: Exception) -> ProviderFault:
@@ -162,6 +171,8 @@ def _cleaned(bank: Bank, result: Any) -> object:
     code = bank.redacted(result.code)
     words = result.message or _MEANINGS.get(type(result), "")
     result = replace(result, code=code, message=_message(bank, code, words))
+    if isinstance(result, Declined | Returned | Expired):
+        return replace(result, message=_with_quote(bank, code, result.message))
     if isinstance(result, Opened):
         return _opened(bank, result)
     if isinstance(result, Refunded):

@@ -109,6 +109,7 @@ class Digipay(Bank):
         if token := text(answer.get("access_token")):
             return Login(token=token, seconds=stated_number(answer.get("expires_in")) or 0)
         if response.status_code == 401 or (response.status_code in {400, 403} and answer):
+            self.quote(response.status_code, response.text)
             raise ShopRefused(
                 f"Check {', '.join(map(self.config.label, self.settings))}.", response.status_code
             )
@@ -254,6 +255,7 @@ class Digipay(Bank):
         response = self.with_login(send)
         status = response.status_code
         if status == 401 or (status == 403 and "error" in any_case(response.json())):
+            self.quote(status, response.text)
             raise ShopRefused("Ask Digipay whether this account is active, and may make this call.", status)
         return _read_reply(response)
 

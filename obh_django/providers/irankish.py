@@ -1,4 +1,4 @@
-"""Iran Kish. Its verify may accept another payment's numbers, so they are always taken from an inquiry."""
+"""Iran Kish. Its verify may accept another payment's numbers, so an inquiry's outrank a callback's."""
 
 import base64
 import hashlib
@@ -27,10 +27,13 @@ from obh_django.providers import (
     ShopRefused,
     Unclear,
 )
-from obh_django.providers.helpers import any_case, result_code, tehran_now, text
+from obh_django.providers.helpers import any_case, result_code, stated_number, tehran_now, text
 
 _REVERSE_WITHIN = timedelta(minutes=20)
 _INQUIRE_WITHIN = timedelta(days=7)
+
+#: An inquiry's `findOption`.
+_BY_RECEIPT, _BY_TOKEN = 1, 2
 
 _CANCELLED = ("5", "17")
 _CALLBACK_WORDS = {
@@ -98,9 +101,11 @@ class IranKish(Bank):
     assumptions = {
         "The envelope and the fields are as public clients send them.": "open",
         "The callback names its token, and its code is 00 for a payment.": "callback",
-        "An inquiry shows a payment, with its reference and trace numbers, before it is verified.": "verify",
-        "An inquiry shows that a payment has been verified.": "repeat",
-        "An inquiry answers 25, 920 or 921 for a token that is not paid, and that is not final.": None,
+        "A verify accepts the reference and trace numbers of the inquiry, or else of the callback.": "verify",
+        "An inquiry shows a payment that is verified. Without that, none can be reversed.": "inquiry",
+        "An inquiry shows a payment before it is verified, by its token and by its reference number.": None,
+        "An inquiry answers 25, 920, 921 or no payment for a token that is not paid.": "cancel",
+        "A token can still be paid after an inquiry or a verify has said that it is not.": None,
         "Unverified money goes back after 20 minutes, and a later verify answers 2.": None,
         "A verified payment can be reversed for 20 minutes, and an inquiry then shows it.": None,
         "A cancel is code 5 or 17, and a card's refusal has its usual ISO 8583 code.": None,
@@ -156,17 +161,20 @@ class IranKish(Bank):
                 raise KeyError(name)
         if not (code := result_code(given.get("responsecode"))):
             raise KeyError("responseCode")
+        receipt = _digits(given.get("retrievalreferencenumber", ""), 12)
         return Callback(
             paid=code == "0",
             cancelled=code in _CANCELLED,
             code=code,
             message=_CALLBACK_WORDS.get(code, ""),
-            reference_number=given.get("retrievalreferencenumber", ""),
+            receipt=receipt,
+            reference_number=receipt,
             card=given.get("maskedpan", ""),
+            data={"trace": _digits(given.get("systemtraceauditnumber", ""), 6)},
         )
 
     def inquire(self, purchase: Purchase) -> Inquiry:
-        answer = self._ask(purchase)
+        answer = self._ask(findOption=_BY_TOKEN, tokenIdentity=purchase.token)
         if answer.code in _REMEDIES or answer.code in _BUSY:
             raise self._error(answer)
         if not (payment := _payment_in(answer)):
@@ -177,7 +185,7 @@ class IranKish(Bank):
         if not (payment := self._find(purchase)):
             if tehran_now().timestamp() - purchase.data["opened_at"] > _INQUIRE_WITHIN.total_seconds():
                 return Expired(message="Iran Kish forgets a payment after 7 days.")
-            return Declined(message="Iran Kish has no such payment.")
+            return self._verify_by_callback(purchase)
         if outcome := _outcome(payment):
             return outcome
         answer = self._call("confirmation/purchase", self._numbers(purchase, payment))
@@ -200,7 +208,7 @@ class IranKish(Bank):
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:
         if not (payment := self._find(refund.purchase)):
-            return Declined(message="Iran Kish has no such payment.")
+            return Declined(message="Its inquiry does not show the payment, so no reversal was sent.")
         if _is_true(payment.get("isReversed")):
             return Refunded()
         answer = self._call("confirmation/reversePurchase", self._numbers(refund.purchase, payment))
@@ -220,20 +228,43 @@ class IranKish(Bank):
             return Refunded()
         return Declined(message="Iran Kish has not reversed the payment.")
 
+    def _verify_by_callback(self, purchase: Purchase) -> Paid | Returned | Declined:
+        """For an Iran Kish whose inquiry does not show our token's payment. The callback may be forged."""
+        claimed = {
+            "retrievalReferenceNumber": purchase.receipt,
+            "systemTraceAuditNumber": purchase.data.get("trace"),
+        }
+        if not all(claimed.values()):
+            return Declined(message="Iran Kish has no such payment.")
+        owner = self._look_up(findOption=_BY_RECEIPT, retrievalReferenceNumber=purchase.receipt)
+        if owner and not _is_for(owner, purchase):
+            return Declined(message="The callback's receipt is another payment's.")
+
+        answer = self._call("confirmation/purchase", self._numbers(purchase, claimed))
+        if answer.code in _NOT_FOUND:
+            return Declined(code=answer.code, message=answer.words)
+        if answer.code == "2":
+            return Returned(code=answer.code)
+        if answer.code != "0":
+            raise self._error(answer)
+        result = answer.results[0]
+        # The receipt may be any payment's, and the amount is all that there is to compare.
+        if (amount := stated_number(result.get("amount"))) is None:
+            raise Unclear(answer.code, "It confirmed the receipt, but stated no amount.")
+        return _paid(claimed, repeated=_is_true(result.get("duplicateVerify")), amount=amount)
+
     def _find(self, purchase: Purchase) -> Mapping[str, Any] | None:
-        """The payment that was made with our token. None only if Iran Kish clearly says that there is none."""
-        answer = self._ask(purchase)
+        return self._look_up(findOption=_BY_TOKEN, tokenIdentity=purchase.token)
+
+    def _look_up(self, **query: object) -> Mapping[str, Any] | None:
+        """None only if Iran Kish clearly says that there is no such payment."""
+        answer = self._ask(**query)
         if answer.code not in ("0", *_NOT_FOUND):
             raise self._error(answer)
         return _payment_in(answer)
 
-    def _ask(self, purchase: Purchase) -> _Answer:
-        fields = {
-            "terminalId": self.config["TERMINAL_ID"],
-            "passPhrase": self.config["PASSWORD"],
-            "findOption": 2,
-            "tokenIdentity": purchase.token,
-        }
+    def _ask(self, **query: object) -> _Answer:
+        fields = {"terminalId": self.config["TERMINAL_ID"], "passPhrase": self.config["PASSWORD"], **query}
         return self._call("inquiry/single", fields, is_inquiry=True)
 
     def _numbers(self, purchase: Purchase, payment: Mapping[str, Any]) -> dict[str, str]:
@@ -256,7 +287,9 @@ class IranKish(Bank):
             raise response.unreadable()
         if code == "0" and not is_inquiry:  # An inquiry's inner code is that of the payment, not of the call.
             code = result_code(results[0].get("responseCode")) or code
-        return _Answer(code, _WORDS.get(code) or text(body.get("description")), results)
+        if code != "0":
+            self.quote(code, body.get("description"))
+        return _Answer(code, _WORDS.get(code, ""), results)
 
     def _error(self, answer: _Answer, otherwise: type[Busy | Unclear] = Unclear) -> Exception:
         if answer.code in _REMEDIES:
@@ -304,7 +337,7 @@ class IranKish(Bank):
 
 def _payment_in(inquiry: _Answer) -> Mapping[str, Any] | None:
     """An inquiry may list failed tries beside the payment, and a reversal outranks the rest."""
-    if inquiry.code != "0":
+    if inquiry.code != "0" or not any(inquiry.results):
         return None
     for flag in ("isReversed", "isVerified"):
         for each in inquiry.results:
@@ -314,6 +347,13 @@ def _payment_in(inquiry: _Answer) -> Mapping[str, Any] | None:
     if "" in codes:
         raise Unclear(inquiry.code, "Its inquiry does not say whether the payment was made.")
     return inquiry.results[codes.index("0")] if "0" in codes else None
+
+
+def _is_for(payment: Mapping[str, Any], purchase: Purchase) -> bool:
+    return (
+        text(payment.get("requestId")) == str(purchase.order_number)
+        or text(payment.get("tokenIdentity")) == purchase.token
+    )
 
 
 def _outcome(payment: Mapping[str, Any]) -> Paid | Returned | None:
@@ -345,6 +385,11 @@ def _trace(payment: Mapping[str, Any]) -> str:
 def _with_zeros(value: object, length: int) -> str:
     """One that came as a JSON number has lost its leading zeros, which a verify needs."""
     return text(value).zfill(length) if isinstance(value, int) else text(value)
+
+
+def _digits(field: str, length: int) -> str:
+    """A callback's number in one spelling, or further zeros would make a used receipt look new."""
+    return field.lstrip("0").zfill(length) if re.fullmatch("[0-9]{1,32}", field) else ""
 
 
 def _is_true(value: object) -> bool:

@@ -16,6 +16,7 @@ from obh_django.providers import (
     Purchase,
     Refunded,
     RefundRequest,
+    Returned,
     Setting,
     ShopRefused,
     Unclear,
@@ -30,9 +31,10 @@ _SERVICES = {
     "ReversalRequest": ("Reverse/ReversalService", "Reversal/ReversalService"),
 }
 _REVERSE_WITHIN = timedelta(minutes=20)
-_USED_ORDER_NUMBER, _CANCELLED, _REVERSED_BEFORE = "-112", "-138", "-1551"
+_USED_ORDER_NUMBER, _CANCELLED = "-112", "-138"
 _CONFIRMING_IS_OFF = "-107"
-_CONFIRMED_BEFORE = {"-1533", "2"}
+_CONFIRMED_BEFORE = {"-1533", "-1532", "-1505", "2"}
+_REVERSED = {"-1551", "-102"}
 _NOT_PAID = {"-1528", "-1531"}
 _NOT_REVERSIBLE = {"-108", "-1528", "-1549", "-1550", "-1552"}
 _BAD_REQUEST = {
@@ -54,7 +56,7 @@ _MEANINGS = {
     "-1540": "The confirmation failed on its side.",
     "-1549": "It is too late to reverse the payment.",
     **dict.fromkeys(("-1550", "-1552"), "This payment cannot be reversed."),
-    _REVERSED_BEFORE: "The payment was reversed before.",
+    **dict.fromkeys(_REVERSED, "The payment has been reversed."),
 }
 
 
@@ -73,7 +75,8 @@ class Parsian(Bank):
     payment_numbers = ("order_number", "reference_number", "trace_number", "token")
     assumptions = {
         "A payment can be confirmed for at least 15 minutes, and goes back if it is not.": None,
-        "A confirmation that comes too late is answered with -1531, as if nothing had been paid.": None,
+        "A confirmation that comes too late is answered with -1531, as if nothing had been paid, or as reversed.": None,
+        "To a confirmation, -1532 and -1505 mean that it is confirmed, and -1551 and -102 that it is reversed.": None,
         "A confirmation before the customer has paid may spoil the token.": None,
         "A terminal that answers -107 may keep money that is not confirmed.": None,
         "A payment can be reversed for 20 minutes from its opening.": None,
@@ -121,7 +124,7 @@ class Parsian(Bank):
             data={"trace": text(fields.get("straceno"))[:12]},  # No confirmation states it.
         )
 
-    def verify(self, purchase: Purchase) -> Paid | Declined:
+    def verify(self, purchase: Purchase) -> Paid | Returned | Declined:
         code, answer = self._call("ConfirmPayment", {"Token": purchase.token})
         if code == "0" or code in _CONFIRMED_BEFORE:
             return Paid(
@@ -134,6 +137,8 @@ class Parsian(Bank):
                 trace_number=purchase.data.get("trace", ""),
                 card=answer.get("CardNumberMasked", ""),
             )
+        if code in _REVERSED:
+            return Returned(code=code, message=_MEANINGS[code])
         if code in _NOT_PAID:
             return Declined(code=code, message=_MEANINGS[code])
         if remedy := self._remedy(code):
@@ -148,7 +153,7 @@ class Parsian(Bank):
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:
         code, _ = self._call("ReversalRequest", {"Token": refund.purchase.token})
-        if code in ("0", _REVERSED_BEFORE):
+        if code == "0" or code in _REVERSED:
             return Refunded(code=code, message=_MEANINGS[code])
         if reason := _MEANINGS[code] if code in _NOT_REVERSIBLE else self._remedy(code):
             return Declined(code=code, message=reason)
@@ -184,4 +189,6 @@ class Parsian(Bank):
                 qualified=True,
             )
         )
-        return result_code(answer.get("Status")), answer
+        code = result_code(answer.get("Status"))
+        self.quote(code, answer.get("Message"))
+        return code, answer

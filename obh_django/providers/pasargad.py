@@ -29,7 +29,8 @@ from obh_django.providers import (
 from obh_django.providers.helpers import any_case, callback_field, result_code, tehran_now
 
 _REVERSE_WITHIN = timedelta(minutes=25)
-_USED_ORDER_NUMBER, _NOT_PAID, _FAILED, _FAILED_AT_VERIFY = "13003", "13016", "13025", "13030"
+_USED_ORDER_NUMBER, _FAILED, _FAILED_AT_VERIFY = "13003", "13025", "13030"
+_NOT_PAID = {"13016", "13018", "13021", "13022", "13045"}
 _CONFIRMED, _VERIFIED, _VERIFIED_BEFORE, _RETURNED = "13029", "13034", "13428", "13033"
 _DECIDED_BEFORE, _TOO_LATE_TO_VERIFY, _TOO_LATE_TO_REVERSE = "13046", "13075", "13076"
 #: An inquiry's statuses. 2 is "unknown", which a paid sale may show.
@@ -63,7 +64,7 @@ _MEANINGS = {
     **_BAD_REQUEST,
     _USED_ORDER_NUMBER: "The order number was used before.",
     "13009": "It does not know this token.",
-    _NOT_PAID: "It has no payment for this order number so far.",
+    **dict.fromkeys(_NOT_PAID, "It has no payment for this order number so far."),
     _FAILED: "The payment failed.",
     _FAILED_AT_VERIFY: "The payment failed.",
     _CONFIRMED: "The payment is confirmed, and can no longer be reversed.",
@@ -103,7 +104,7 @@ class Pasargad(Bank):
         "A payment can be verified for at least 10 minutes. The guide says 10 in one place and 25 in another.": None,
         "Whether unverified money goes back is a setting of the terminal.": None,
         "An inquiry may show a paid sale as 2, which means unknown.": None,
-        "An open page is answered with 13016, which is not final.": None,
+        "A page that is not paid is answered with 13016, 13018, 13021, 13022 or 13045, and none is final.": None,
         "A verify before the customer has paid does no harm.": None,
         "Any refusal of a login, but for a code that says to try again, is about the credentials.": None,
         "A description of up to 100 characters is accepted.": None,
@@ -124,7 +125,7 @@ class Pasargad(Bank):
     def log_in(self) -> Login:
         login = {"username": self.config["USERNAME"], "password": self.config["PASSWORD"]}
         response = self.post("/token/getToken", json=login)
-        reply = _read(response)
+        reply = self._read(response)
         if reply.code == "0":
             return Login(token=any_case(response.json()).get("token", ""), seconds=600)
         if reply.code in _TRY_AGAIN:
@@ -180,7 +181,7 @@ class Pasargad(Bank):
             return Inquiry.PAID
         if state.code in (_RETURNED, _FAILED):
             return Inquiry.RETURNED if state.code == _RETURNED else Inquiry.FAILED
-        if state.code == _NOT_PAID:
+        if state.code in _NOT_PAID:
             return Inquiry.UNPAID
         raise _undecided(state)
 
@@ -201,9 +202,9 @@ class Pasargad(Bank):
             return _paid(purchase, state)
         if reply.code in (_CONFIRMED, _VERIFIED_BEFORE):
             return _paid(purchase, reply._replace(data=state.data))
-        if state.code == _NOT_PAID and reply.code == _TOO_LATE_TO_VERIFY:
+        if state.code in _NOT_PAID and reply.code == _TOO_LATE_TO_VERIFY:
             return Expired(code=reply.code)
-        if state.code == _NOT_PAID:
+        if state.code in _NOT_PAID:
             return Declined(code=state.code, message=state.words)
         # Even after "too late", a terminal may yet confirm the payment by itself.
         raise _undecided(reply)
@@ -238,7 +239,7 @@ class Pasargad(Bank):
         # Without checkVerify, a verified payment looks like an unverified one.
         fields = {"invoiceId": str(purchase.order_number), "checkVerify": True}
         reply = self._call("payment-inquiry", fields, harmless=True)
-        if reply.code == _NOT_PAID:
+        if reply.code in _NOT_PAID:
             return reply
         self._raise_for_terminal(reply)
         if reply.code != "0":
@@ -273,24 +274,23 @@ class Pasargad(Bank):
             headers = {"Authorization": f"Bearer {token}"}
             return self.post(f"/api/payment/{name}", json=fields, headers=headers, harmless=harmless)
 
-        reply = _read(self.with_login(send, _is_logged_out))
+        reply = self._read(self.with_login(send, self._is_logged_out))
         if reply.code in _LOG_IN_AGAIN:
             raise ShopRefused(f"It would not accept a new login. {self._check_login()}", reply.code)
         return reply
 
+    def _read(self, response: Response) -> _Reply:
+        """The body decides at any HTTP status, but a 401 may have none of Pasargad's."""
+        if response.status_code == 401 and "resultcode" not in response.text.lower():
+            return _Reply("401", {}, "")
+        answer = any_case(response.json())
+        if not (code := result_code(answer.get("resultCode"))):
+            raise response.unreadable()
+        self.quote(code, answer.get("resultMsg"))
+        return _Reply(code, any_case(answer.get("data")), _MEANINGS.get(code, ""))
 
-def _read(response: Response) -> _Reply:
-    """The body decides at any HTTP status, but a 401 may have none of Pasargad's."""
-    if response.status_code == 401 and "resultcode" not in response.text.lower():
-        return _Reply("401", {}, "")
-    answer = any_case(response.json())
-    if not (code := result_code(answer.get("resultCode"))):
-        raise response.unreadable()
-    return _Reply(code, any_case(answer.get("data")), _MEANINGS.get(code) or answer.get("resultMsg", ""))
-
-
-def _is_logged_out(response: Response) -> bool:
-    return response.status_code == 401 or _read(response).code in _LOG_IN_AGAIN
+    def _is_logged_out(self, response: Response) -> bool:
+        return response.status_code == 401 or self._read(response).code in _LOG_IN_AGAIN
 
 
 def _sale(purchase: Purchase) -> dict[str, str]:

@@ -25,6 +25,8 @@ class Channel:
     #: For each request that was tried, whether it may have changed something at the provider.
     effects: list[bool] = field(default_factory=list)
     retry_after: float | None = None
+    #: The gateway's own words for each code that it answered with.
+    quotes: dict[str, str] = field(default_factory=dict)
 
     def discount(self, since: int) -> None:
         """The requests from that index on are known to have changed nothing."""

@@ -145,9 +145,10 @@ class Sadad(Bank):
         if "ResCode" not in answer:
             raise response.unreadable()
         code = result_code(answer["ResCode"])
+        self.quote(code, answer.get("Description"))
         if remedy := self._remedy(code):
             raise ShopRefused(remedy, code)
-        return code, f"{_MEANINGS.get(code, '')} {text(answer.get('Description'))}".strip(), answer
+        return code, _MEANINGS.get(code, ""), answer
 
     def _remedy(self, code: str) -> str | None:
         label = self.config.label

@@ -18,6 +18,7 @@ from obh_django.providers import (
     Purchase,
     Refunded,
     RefundRequest,
+    Response,
     Returned,
     Setting,
     ShopRefused,
@@ -27,6 +28,8 @@ from obh_django.providers.helpers import any_case, callback_field, result_code, 
 
 #: Saman allows 50 minutes from the payment, which is a little before we verify it.
 _REVERSE_WITHIN = timedelta(minutes=45)
+#: A page on Saman's or Shaparak's domain. No URL parser is used, since a browser ends the host at a backslash.
+_OWN_PAGE = re.compile(r"(?ai)(https://(?:[a-z0-9-]+\.)*(?:sep|shaparak)\.ir(?::443)?)((?:[/?][!-~]*)?)")
 _CALLBACK_WORDS = {
     "1": "The customer cancelled.",
     "3": "The payment failed.",
@@ -58,6 +61,7 @@ class Saman(Bank):
     payment_numbers = ("order_number", "reference_number", "trace_number", "receipt")
     assumptions = {
         "Saman can be reached without Diffie-Hellman ciphers.": "open",
+        "A page that Saman names in X-IPG-Url is on sep.ir or shaparak.ir.": "callback",
         "The callback's Token, ResNum and Amount, where it has them, are those that the app sent.": "callback",
         "A space in a receipt is a plus sign that was not escaped.": None,
         "A repeated verify states the amount.": "repeat",
@@ -86,17 +90,18 @@ class Saman(Bank):
                 {"IBAN": iban, "Amount": rials, "PurchaseId": "0" * 30}
                 for iban, rials in purchase.shares.items()
             ]
-        url = f"{self.base_url}/OnlinePG/OnlinePG"
-        status, answer = self._call(url, fields, "status")
+        response = self.post("/OnlinePG/OnlinePG", json=fields)
+        status, answer = _read(response, "status")
         if status == "1":
             token = answer.get("token", "")
-            return Opened(code=status, token=token, url=url, form={"Token": token})
+            return Opened(code=status, token=token, url=self._page(response), form={"Token": token})
         code = result_code(answer.get("errorCode"))
+        self.quote(code, answer.get("errorDesc"))
         if remedy := self._remedy(code):
             raise ShopRefused(remedy, code)
         if code in _OPENING_REFUSALS:
             return Declined(code=code, message=_OPENING_REFUSALS[code])
-        raise Busy(code, answer.get("errorDesc"))
+        raise Busy(code)
 
     def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
         # Guide 4.1's callback has only Token and RefNum, so no other field can be required.
@@ -146,7 +151,7 @@ class Saman(Bank):
             raise ShopRefused(remedy, code)
         if code in ("-102", "-103"):
             raise Busy(code, "It asks to be tried again.")
-        raise Unclear(code, answer.get("ResultDescription"))
+        raise Unclear(code)
 
     def why_not_refund(self, refund: RefundRequest) -> str | None:
         if refund.is_whole and refund.created_at - refund.paid_at < _REVERSE_WITHIN:
@@ -154,12 +159,12 @@ class Saman(Bank):
         return gettext("Saman can only reverse a whole payment, within 45 minutes.")
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:
-        code, answer = self._by_receipt("ReverseTransaction", refund.purchase)
+        code, _answer = self._by_receipt("ReverseTransaction", refund.purchase)
         if code in ("0", "2", "5"):
             return Refunded(code=code, message="The payment is reversed.")
         if reason := self._remedy(code) or _REVERSAL_REFUSALS.get(code):
             return Declined(code=code, message=reason)
-        raise Unclear(code, answer.get("ResultDescription"))
+        raise Unclear(code)
 
     def look_up_refund(self, refund: RefundRequest) -> Refunded:
         """A second verify takes nothing, and can show a reversal. No answer proves that there was none."""
@@ -167,6 +172,12 @@ class Saman(Bank):
         if code != "5":
             raise Unclear(code, "It does not say that the payment was reversed.")
         return Refunded(code=code, message="The payment is reversed.")
+
+    def _page(self, opening: Response) -> str:
+        """A terminal on Saman's Neo-PG is told where to post its token."""
+        if named := _OWN_PAGE.fullmatch(opening.headers.get("X-IPG-Url", "").strip()):
+            return self.host(named[1]) + named[2]
+        return f"{self.base_url}/OnlinePG/OnlinePG"
 
     def _remedy(self, code: str) -> str:
         if code in ("8", "-106"):
@@ -177,11 +188,13 @@ class Saman(Bank):
 
     def _by_receipt(self, name: str, purchase: Purchase) -> tuple[str, Mapping[str, Any]]:
         fields = {"RefNum": purchase.receipt, "TerminalNumber": int(self.config["TERMINAL_ID"])}
-        return self._call(f"/verifyTxnRandomSessionkey/ipg/{name}", fields, "ResultCode")
+        code, answer = _read(self.post(f"/verifyTxnRandomSessionkey/ipg/{name}", json=fields), "ResultCode")
+        self.quote(code, answer.get("ResultDescription"))
+        return code, answer
 
-    def _call(self, url: str, fields: Mapping[str, Any], result: str) -> tuple[str, Mapping[str, Any]]:
-        response = self.post(url, json=fields)
-        answer = any_case(response.json())
-        if result not in answer:
-            raise response.unreadable()
-        return result_code(answer[result]), answer
+
+def _read(response: Response, result: str) -> tuple[str, Mapping[str, Any]]:
+    answer = any_case(response.json())
+    if result not in answer:
+        raise response.unreadable()
+    return result_code(answer[result]), answer

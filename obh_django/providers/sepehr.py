@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlencode
 
 from django.utils.translation import gettext
 
@@ -16,6 +17,7 @@ from obh_django.providers import (
     Purchase,
     Refunded,
     RefundRequest,
+    Response,
     Returned,
     Setting,
     ShopRefused,
@@ -25,6 +27,8 @@ from obh_django.providers.helpers import any_case, callback_field, result_code, 
 
 #: Sepehr allows 30 minutes from the verify, and starts counting a little before we do.
 _REVERSE_WITHIN = timedelta(minutes=25)
+#: Servers and proxies may refuse a longer address, and a token may have 3,000 characters.
+_MAX_URL_LENGTH = 2000
 _CALLBACK_WORDS = {"-1": "The customer cancelled.", "-2": "The customer ran out of time."}
 #: The codes of a verify and a reversal. Opening gives the same numbers other meanings.
 _WORDS = {
@@ -50,8 +54,9 @@ class Sepehr(Bank):
     payment_numbers = ("order_number", "reference_number", "trace_number", "receipt")
     assumptions = {
         "Sepehr is reached on the usual HTTPS port, under /Rest, and not on the ports of older guides.": "open",
+        "Its page opens by GET at /Payment/Pay, or by POST at /Pay for a token that is too long for that.": "callback",
         "The callback's receipt has at most 191 characters.": "callback",
-        "AdviceWithInvoicId accepts the order's own receipt.": "verify",
+        "AdviceWithInvoicId accepts the order's own receipt, or else is missing and answers HTTP 404.": "verify",
         "AdviceWithInvoicId refuses another order's receipt, even one that is verified already.": None,
         "A verify that comes too late answers -2, and a payment that is verified never does.": None,
         "A verify's -4 decides nothing.": None,
@@ -63,7 +68,7 @@ class Sepehr(Bank):
 
     def open(self, purchase: Purchase) -> Opened:
         terminal, label = self.config["TERMINAL_ID"], self.config.label
-        answer = self._call(
+        response = self._post(
             "GetToken",
             TerminalID=terminal,
             Amount=purchase.amount,
@@ -71,15 +76,20 @@ class Sepehr(Bank):
             callbackURL=purchase.callback_url,
             **({"CellNumber": purchase.mobile} if purchase.mobile else {}),
         )
-        code, token = result_code(answer["Status"]), answer.get("AccessToken", "")
+        answer = _read(response)
+        code, token = result_code(answer["Status"]), text(answer.get("AccessToken"))
+        self.quote(code, answer.get("Message"))
         if code == "0":
-            form = {"token": token, "TerminalID": terminal}  # A token may be too long for a URL.
+            url = f"{self.base_url}/Payment/Pay?{urlencode({'token': token, 'terminalid': terminal})}"
+            if len(url) <= _MAX_URL_LENGTH:
+                return Opened(code=code, token=token, url=url)
+            form = {"token": token, "TerminalID": terminal}
             return Opened(code=code, token=token, url=f"{self.base_url}/Pay", form=form)
         if code in ("-2", "-5"):
             raise ShopRefused(self._remedy(), code)
         if code == "-4":
             raise ShopRefused(f"Register the domain of {label('RETURN_URL')} with Sepehr.", code)
-        raise Busy(code, "It did not open the payment, and gave no reason.")
+        raise Busy(code, "It did not open the payment.")
 
     def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
         code = result_code(callback_field(fields, "respcode", "-?[0-9]{1,9}"))
@@ -99,15 +109,18 @@ class Sepehr(Bank):
         )
 
     def verify(self, purchase: Purchase) -> Paid | Returned | Declined:
-        code, amount = self._advise(purchase)
+        response, checks_order = self._advise(purchase)
+        code, amount = self._result(response)
         if code in ("Ok", "Duplicate"):
+            if amount is None and not checks_order:
+                raise Unclear(code, "It confirmed the receipt, but stated no amount.")
             return Paid(
                 code=code,
                 message="It was verified before." if code == "Duplicate" else "It is verified.",
                 receipt=purchase.receipt,
                 repeated=code == "Duplicate",
                 amount=amount,
-                order_number=purchase.order_number,  # Another order's receipt would have been refused.
+                order_number=purchase.order_number if checks_order else None,
                 trace_number=purchase.data.get("trace", ""),
             )
         if code == "-2":
@@ -126,7 +139,7 @@ class Sepehr(Bank):
         return gettext("Sepehr can only reverse a whole payment, within 25 minutes.")
 
     def refund(self, refund: RefundRequest) -> Refunded | Declined:
-        code, _amount = self._by_receipt("Rollback", refund.purchase)
+        code, _amount = self._result(self._by_receipt("Rollback", refund.purchase))
         if code in ("Ok", "Duplicate", "-2"):
             return Refunded(code=code, message="The payment is reversed.")
         if code == "-5":
@@ -137,7 +150,8 @@ class Sepehr(Bank):
 
     def look_up_refund(self, refund: RefundRequest) -> Refunded:
         """A second verify takes nothing, and can show a reversal. No answer proves that there was none."""
-        code, _amount = self._advise(refund.purchase)
+        response, _checks_order = self._advise(refund.purchase)
+        code, _amount = self._result(response)
         if code != "-2":
             raise Unclear(code, "It does not say that the payment was reversed.")
         return Refunded(code=code, message="The payment is reversed.")
@@ -149,21 +163,33 @@ class Sepehr(Bank):
             f"Register this server's IP address with Sepehr, or set {label('BANK_PROXY')}."
         )
 
-    def _advise(self, purchase: Purchase) -> tuple[str, int | None]:
-        # Plain `Advice` would accept any receipt of the terminal.
-        return self._by_receipt("AdviceWithInvoicId", purchase, InvoiceID=str(purchase.order_number))
+    def _advise(self, purchase: Purchase) -> tuple[Response, bool]:
+        """Also return whether this call would have refused another order's receipt."""
+        response = self._by_receipt("AdviceWithInvoicId", purchase, InvoiceID=str(purchase.order_number))
+        # Plain Advice accepts any receipt of the terminal, so neither a refusal nor trouble may lead to it.
+        if response.status_code == 404 and "returnid" not in response.text.lower():
+            return self._by_receipt("Advice", purchase), False
+        return response, True
 
-    def _by_receipt(self, name: str, purchase: Purchase, **fields: str) -> tuple[str, int | None]:
+    def _result(self, response: Response) -> tuple[str, int | None]:
         """Return "Ok" or "Duplicate" with the amount, or else the refusal's code. `ReturnId` holds either."""
-        answer = self._call(name, digitalreceipt=purchase.receipt, Tid=self.config["TERMINAL_ID"], **fields)
+        answer = _read(response)
         status, value = text(answer["Status"]).capitalize(), answer.get("ReturnId")
         if status in ("Ok", "Duplicate"):
             return status, stated_number(value)
-        return result_code(value) if status == "Nok" else "", None
+        code = result_code(value) if status == "Nok" else ""
+        self.quote(code, answer.get("Message"))
+        return code, None
 
-    def _call(self, name: str, **fields: object) -> Mapping[str, Any]:
-        response = self.post(f"/Rest/V1/PeymentApi/{name}", json=fields)
-        answer = any_case(response.json())
-        if "Status" not in answer:
-            raise response.unreadable()
-        return answer
+    def _by_receipt(self, name: str, purchase: Purchase, **fields: str) -> Response:
+        return self._post(name, digitalreceipt=purchase.receipt, Tid=self.config["TERMINAL_ID"], **fields)
+
+    def _post(self, name: str, **fields: object) -> Response:
+        return self.post(f"/Rest/V1/PeymentApi/{name}", json=fields)
+
+
+def _read(response: Response) -> Mapping[str, Any]:
+    answer = any_case(response.json())
+    if "Status" not in answer:
+        raise response.unreadable()
+    return answer

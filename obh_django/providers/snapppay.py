@@ -14,6 +14,7 @@ from obh_django.providers import (
     Declined,
     Inquiry,
     Login,
+    NoAnswer,
     Offer,
     Opened,
     Paid,
@@ -28,13 +29,13 @@ from obh_django.providers import (
 )
 from obh_django.providers.helpers import any_case, callback_field, result_code, stated_number, text
 
-_WRONG_STATE = "1011"
+_LOGGED_OUT, _WRONG_STATE = "1003", "1011"
 _UNKNOWN_TOKEN = ("1007", "1036")
 _USED_NUMBER = ("1008", "1009")
 _BUSY = {"1000": "It has an internal error.", "1053": "It is busy."}
 _REMEDIES = {
     "403": "Register this server's IP address with SnappPay.",
-    "1003": "Check {USERNAME}, {PASSWORD}, {CLIENT_ID} and {CLIENT_SECRET}.",
+    _LOGGED_OUT: "Check {USERNAME}, {PASSWORD}, {CLIENT_ID} and {CLIENT_SECRET}.",
     "1013": "Ask SnappPay why the merchant is blocked.",
     "1051": "Register the domain of {RETURN_URL} with SnappPay.",
 }
@@ -81,9 +82,10 @@ class SnappPay(Bank):
         "An access token can be used again until it expires.": "verify",
         "SnappPay accepts the category general, and items that are numbered by their place.": "open",
         "The status is PENDING as soon as the customer comes back.": "verify",
-        "A token that is not paid is REGISTERED or unknown, and neither is final.": None,
+        "A token that is not paid is REGISTERED, unknown, or PENDING with 1011 to a verify.": "cancel",
+        "A token can still be paid after SnappPay has said that it is not.": None,
         "Unverified money goes back after no less than 10 minutes, with no revert from the shop.": None,
-        "An update can be repeated, and takes a discount as a new purchase does.": None,
+        "An update can be repeated, and takes a discount and a mobile number as a new purchase does.": None,
         "A status that has the remaining amount proves an update.": None,
         "A payment's page opens only once.": None,
     }
@@ -94,9 +96,9 @@ class SnappPay(Bank):
         client = self.config["CLIENT_ID"].encode(), self.config["CLIENT_SECRET"].encode()
         response = self.post("/api/online/v1/oauth/token", form, auth=client)
         if response.status_code in (400, 401):
-            raise ShopRefused(self._remedy("1003"), response.status_code)
+            raise self._error(self._refusal_of_login(response))
         if response.status_code != 200:
-            raise self._error(_read(response), otherwise=Busy)
+            raise self._error(self._read(response), otherwise=Busy)
         body = any_case(response.json())
         return Login(token=text(body.get("access_token")), seconds=stated_number(body.get("expires_in")) or 0)
 
@@ -116,7 +118,6 @@ class SnappPay(Bank):
     def open(self, purchase: Purchase) -> Opened | Declined:
         fields = _basket(purchase, purchase.amount) | {
             "externalSourceAmount": 0,
-            "mobile": f"+98{purchase.mobile[1:]}",
             "transactionId": _transaction_id(purchase),
             "returnURL": purchase.callback_url,
         }
@@ -147,6 +148,8 @@ class SnappPay(Bank):
             return Declined(code=status.name, message="The customer has not paid.")
         if status.name == "PENDING":
             status = self._advance(purchase, status, "verify", "VERIFY")
+            if status.name == "PENDING":  # Guide 2.1 has no other status for a token that is not paid.
+                return Declined(code=_WRONG_STATE, message="The customer has not paid.")
         if status.name == "VERIFY":
             status = self._advance(purchase, status, "settle", "SETTLE")
         if status.name in ("REVERT", "CANCEL"):
@@ -223,7 +226,33 @@ class SnappPay(Bank):
                 method, f"/api/online/{path}", headers=headers, harmless=method == "GET", **options
             )
 
-        return _read(self.with_login(send, lambda response: _read(response).code == "1003"))
+        return self._read(self.with_login(send, lambda response: self._read(response).code == _LOGGED_OUT))
+
+    def _read(self, response: Response) -> _Answer:
+        if response.status_code == 401:
+            return self._refusal_of_login(response)
+        if response.status_code == 403 and not response.text.lstrip().startswith("{"):
+            return _Answer("403", "", {})
+        body = any_case(response.json())
+        if body.get("successful") is True:
+            return _Answer("", "", any_case(body.get("response")))
+        if not (code := self._code_in(body)):
+            raise response.unreadable()
+        return _Answer(code, _WORDS.get(code, ""), {})
+
+    def _refusal_of_login(self, response: Response) -> _Answer:
+        """A blocked merchant gets HTTP 401 too, and only the body's code says so."""
+        try:
+            code = self._code_in(any_case(response.json()))
+        except NoAnswer:
+            code = ""
+        return _Answer(code if code in _REMEDIES else _LOGGED_OUT, "", {})
+
+    def _code_in(self, body: Mapping[str, Any]) -> str:
+        error = any_case(body.get("errorData"))
+        code = result_code(error.get("errorCode"))
+        self.quote(code, error.get("message"))
+        return code
 
     def _error(self, answer: _Answer, otherwise: type[Busy | Unclear] = Unclear) -> Exception:
         if answer.code in _REMEDIES:
@@ -236,20 +265,6 @@ class SnappPay(Bank):
         return _REMEDIES[code].format_map(
             {name: self.config.label(name) for name in (*self.settings, "RETURN_URL")}
         )
-
-
-def _read(response: Response) -> _Answer:
-    if response.status_code == 401:
-        return _Answer("1003", "", {})
-    if response.status_code == 403 and not response.text.lstrip().startswith("{"):
-        return _Answer("403", "", {})
-    body = any_case(response.json())
-    if body.get("successful") is True:
-        return _Answer("", "", any_case(body.get("response")))
-    error = any_case(body.get("errorData"))
-    if not (code := result_code(error.get("errorCode"))):
-        raise response.unreadable()
-    return _Answer(code, _WORDS.get(code) or text(error.get("message")), {})
 
 
 def _transaction_id(purchase: Purchase) -> str:
@@ -287,6 +302,8 @@ def _basket(purchase: Purchase, amount: int) -> dict[str, Any]:
         "cartList": [cart],
         "discountAmount": total - amount,
         "paymentMethodTypeDto": "INSTALLMENT",
+        # The shop may have erased it by the time of a refund.
+        **({"mobile": f"+98{purchase.mobile[1:]}"} if purchase.mobile else {}),
     }
 
 

@@ -266,16 +266,18 @@ class Zarinpal(Bank):
             harmless=name == "inquiry",
         )
         code, data, words = _read_reply(response)
+        self.quote(code, words)
         merchant_id = self.config.label("MERCHANT_ID")
         if code in _ABOUT_THE_TERMINAL:
             raise ShopRefused(
                 f"Check {merchant_id}, and in Zarinpal's panel that the terminal is active and has "
-                f"this shop's domain and this server's IP address. {words}",
+                f"this shop's domain and this server's IP address.",
                 code,
             )
         if code == _ANOTHER_MERCHANTS:
-            words = f"Another merchant id opened this payment. If {merchant_id} has changed, put it back."
-        return _Reply(code, data, f"{_MEANINGS.get(code, '')} {words}".strip())
+            remedy = f"Another merchant id opened this payment. If {merchant_id} has changed, put it back."
+            return _Reply(code, data, remedy)
+        return _Reply(code, data, _MEANINGS.get(code, ""))
 
     # The refund service.
 

@@ -79,6 +79,7 @@ class Zibal(Bank):
         "In the usual mode, Zibal keeps money that is never verified.": None,
         "The inquiry may not know lazy payments, so nothing depends on it in that mode.": None,
         "Zibal takes up to 20 shares, and each IBAN must be registered with it.": None,
+        "Refunds need Zibal's corporate banking, besides the two settings.": None,
         "A refund that Zibal accepts is made, and one that it answers with HTTP 400, 401 or 403 is not.": None,
         "A payment's page opens only once.": None,
     }
@@ -129,7 +130,7 @@ class Zibal(Bank):
             )
         if code in _OPENING_REFUSALS:
             return Declined(code=code, message=_OPENING_REFUSALS[code])
-        raise Busy(code, answer.get("message"))
+        raise Busy(code)
 
     def read_callback(self, purchase: Purchase, fields: Mapping[str, str]) -> Callback:
         callback_field(fields, "trackId", purchase.token)
@@ -167,7 +168,7 @@ class Zibal(Bank):
             raise Unclear(code, words)  # Any money stays with the merchant that opened it.
         if code == "-1":
             raise Busy(code, "Another verify of this payment is running.")
-        raise Unclear(code, answer.get("message"))
+        raise Unclear(code)
 
     def can_inquire(self, purchase: Purchase) -> bool:
         return not purchase.data.get("lazy", True)
@@ -200,8 +201,12 @@ class Zibal(Bank):
             },
         )
         if response.status_code in (401, 403):
+            self.quote(f"HTTP {response.status_code}", response.text)
             settings = " and ".join(map(self.config.label, _REFUND_SETTINGS))
-            return Declined(code=f"HTTP {response.status_code}", message=f"Check {settings}.")
+            return Declined(
+                code=f"HTTP {response.status_code}",
+                message=f"Check {settings}, and that Zibal's corporate banking is active.",
+            )
         answer = any_case(response.json())
         code, data = result_code(answer.get("result")), any_case(answer.get("data"))
         if code == "1" and (data.get("refundId") or data.get("reversed") is True):
@@ -214,7 +219,7 @@ class Zibal(Bank):
     def _inquiry(self, purchase: Purchase) -> Mapping[str, Any]:
         code, answer = self._call("/v1/inquiry", harmless=True, trackId=int(purchase.token))
         if code != "100":
-            raise Unclear(code, answer.get("message"))
+            raise Unclear(code)
         return answer
 
     def _call(self, path: str, *, harmless: bool = False, **fields: Any) -> tuple[str, Mapping[str, Any]]:
@@ -223,6 +228,7 @@ class Zibal(Bank):
         if response.status_code >= 500 or "result" not in answer:
             raise response.unreadable()
         code = result_code(answer["result"])
+        self.quote(code, answer.get("message"))
         if remedy := self._remedy(code):
             raise ShopRefused(remedy, code)
         return code, answer

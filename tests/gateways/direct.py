@@ -115,7 +115,8 @@ class Shop:
 
     def open(self, **changes):
         purchase = new_purchase(**changes)
-        return replace(purchase, token=self.ask("open", purchase).token)
+        opened = self.ask("open", purchase)
+        return replace(purchase, token=opened.token, data=opened.data)
 
     def come_back(self, purchase, **choices):
         fields = self.books.finish(purchase.token, **choices).fields

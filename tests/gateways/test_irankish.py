@@ -21,7 +21,8 @@ from obh_django import services
 from obh_django.exceptions import OutcomeUnknown, ReconciliationError, ServiceRefused
 from obh_django.testing import json_response
 from obh_django.testing.server import StandIn
-from tests.helpers import ROOT, attempts, fresh, start
+from tests.gateways.canned import answering, come_back_with, sent
+from tests.helpers import ROOT, attempts, fresh, heard, start
 
 pytestmark = pytest.mark.slow
 
@@ -42,10 +43,6 @@ def bank(obh):
 @pytest.fixture(scope="module")
 def key():
     return rsa.generate_private_key(65537, 2048)
-
-
-def sent(obh, kind):
-    return [json.loads(call.body) for call in obh.calls if call.kind == kind]
 
 
 def rewrite(monkeypatch, bank, kind, change):
@@ -283,3 +280,90 @@ def test_older_tls_still_checks_the_certificate_and_its_host(bank, settings, old
         settings.OBH_IRANKISH_URL = f"{url}/irankish"
         with pytest.raises(OutcomeUnknown, match="certificate is not trusted"):
             start()
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_payment_that_no_inquiry_shows_is_taken_once(obh, bank, is_lost):
+    bank.inquiry_shows = "none"
+    attempt = start()
+    tab = obh.open_tab(attempt).pay()
+    if is_lost:
+        obh.inject("lost_answer", on="verify")
+    tab.come_back(), tab.come_back()
+    obh.retry_pending()
+    attempt = fresh(attempt)
+    assert (attempt.outcome, attempt.needs_review, obh.kept(), heard()) == (
+        "paid",
+        False,
+        50_000,
+        ["completed 1"],
+    )
+    assert (attempt.reference_number, len(sent(obh, "verify"))) == (
+        bank.payments[tab.token].receipt,
+        1 + is_lost,
+    )
+
+
+@pytest.mark.parametrize("result", [None, [], {}])
+def test_an_inquiry_that_succeeds_with_no_result_shows_no_payment(obh, bank, result):
+    with answering(bank, "inquire", {"responseCode": "00", "status": True, "result": result}):
+        assert obh.pay(start()).outcome == "paid"
+
+
+def test_the_callbacks_numbers_pay_nothing_without_an_amount(obh, bank):
+    bank.inquiry_shows = "none"
+    with answering(bank, "verify", {"responseCode": "00", "status": True, "result": {"responseCode": "00"}}):
+        assert obh.pay(start()).outcome == "waiting"
+
+
+def borrow(obh, bank, lender, **changes):
+    """Come back from a new order's page, unpaid, with the numbers of the lender's payment."""
+    tab = obh.open_tab(start("borrower"))
+    tab.way_back = bank.forge(tab.token, receipt=bank.payments[lender.token].receipt)
+    come_back_with(tab, **changes)
+
+
+@pytest.mark.parametrize("answer", [{"responseCode": "96"}, {"responseCode": "9999"}, {}])
+def test_no_callbacks_numbers_are_verified_while_the_inquiry_by_receipt_fails(obh, bank, monkeypatch, answer):
+    route = bank.route
+    monkeypatch.setattr(
+        bank,
+        "route",
+        lambda request: json_response(200, answer) if request.json.get("findOption") == 1 else route(request),
+    )
+    borrow(obh, bank, obh.open_tab(start("lender")).pay())
+    assert (sent(obh, "verify"), obh.kept()) == ([], 0)
+
+
+def test_a_payment_that_the_inquiry_finds_only_by_receipt_must_name_our_order(obh, bank, monkeypatch):
+    rewrite(
+        monkeypatch,
+        bank,
+        "inquire",
+        lambda answer: answer | {"result": answer["result"] | {"requestId": None}},
+    )
+    borrow(obh, bank, obh.open_tab(start("lender")).pay())
+    assert (sent(obh, "verify"), obh.kept()) == ([], 0)
+
+
+def test_a_payment_of_ours_that_the_inquiry_finds_only_by_receipt_is_taken(obh, bank, monkeypatch):
+    route, not_found = bank.route, json_response(200, {"responseCode": "25", "status": False})
+    monkeypatch.setattr(
+        bank, "route", lambda request: not_found if request.json.get("findOption") == 2 else route(request)
+    )
+    assert obh.pay(start()).outcome == "paid"
+
+
+def test_further_zeros_do_not_make_a_used_receipt_look_new(obh, bank):
+    bank.inquiry_shows = "none"
+    lender = obh.open_tab(start("lender")).pay()
+    lender.come_back()
+    borrow(obh, bank, lender, retrievalReferenceNumber=f"00{bank.payments[lender.token].receipt}")
+    assert (len(sent(obh, "verify")), heard()) == (1, ["completed 1"])
+
+
+def test_no_reversal_is_sent_that_no_inquiry_could_show(obh, bank):
+    bank.inquiry_shows = "none"
+    with pytest.raises(ReconciliationError, match="no reversal was sent"):
+        services.refund_payment(obh.pay(start()))
+    assert (sent(obh, "refund"), obh.kept()) == ([], 50_000)

@@ -142,3 +142,23 @@ def test_a_reversal_is_timed_from_the_opening_and_its_refusal_names_mark_refunde
     with pytest.raises(ReconciliationError, match=r"too late to reverse.*mark_refunded"):
         services.refund_payment(fresh(attempt))
     assert (fresh(attempt).refunds.get().status, obh.kept()) == ("failed", 50_000)
+
+
+@pytest.mark.parametrize("status", [-1532, -1505])
+def test_the_other_words_for_confirmed_pay_after_a_lost_answer(obh, bank, status):
+    bank.repeat_status = status
+    obh.inject("lost_answer", on="verify")
+    attempt = obh.pay(start())
+    obh.retry_pending()
+    assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("paid", False, 50_000)
+
+
+@pytest.mark.parametrize("status", [-1551, -102])
+def test_reversed_ends_a_payment_without_staff_even_after_an_unanswered_verify(obh, bank, clock, status):
+    bank.returned_status = status
+    obh.inject("lost_request", on="verify", times=None)
+    attempt = obh.pay(start())
+    clock.advance(minutes=16)
+    obh.come_up()
+    obh.retry_pending()
+    assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("unpaid", False, 0)

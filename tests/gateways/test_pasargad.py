@@ -1,6 +1,7 @@
 """What is particular to Pasargad. `BankContract` covers the rest."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -187,3 +188,19 @@ def test_a_firm_failure_frees_the_order_after_an_unknown(obh, clock, bank):
     bank.by_token(tab.token).wrong_owner = True  # From now on, verify and inquiry both answer 13025.
     run_worker(clock, 31, step=31)
     assert (fresh(attempt).claimed_at, fresh(attempt).review_reasons) == (None, {})
+
+
+@pytest.mark.parametrize("code", [13018, 13021, 13022, 13045])
+@pytest.mark.parametrize("is_the_status", [True, False])
+def test_each_code_for_not_paid_holds_no_order_and_is_not_final(obh, bank, clock, code, is_the_status):
+    bank.unpaid_code = code
+    attempt = start()
+    tab = obh.open_tab(attempt)
+    answer = {"resultCode": 0, "data": {"status": code}} if is_the_status else {"resultCode": code}
+    with answering(bank, "inquire", answer):
+        replace(tab, way_back=bank.forge(tab.token)).come_back()
+        assert obh.retry_pending().exit_status == 0
+    assert (fresh(attempt).outcome, fresh(attempt).claimed_at) == ("waiting", None)
+    clock.advance(seconds=5)
+    tab.pay().come_back()
+    assert fresh(attempt).outcome == "paid"

@@ -1,10 +1,14 @@
 """What is particular to Saman. `BankContract` covers the rest."""
 
 import pytest
+from django.test import override_settings
 
 from obh_django import services
 from obh_django.exceptions import InvalidPayment, ReconciliationError, ServiceRefused
+from obh_django.providers import Response
+from obh_django.providers.saman import Saman
 from tests.gateways.canned import answering, come_back_with, sent
+from tests.gateways.direct import ask, new_purchase, with_settings
 from tests.helpers import fresh, start
 
 pytestmark = pytest.mark.slow
@@ -157,3 +161,50 @@ def test_a_reversal_that_cannot_be_found_goes_to_staff_and_is_not_called_failed(
         obh.retry_pending()
     attempt = fresh(attempt)
     assert (attempt.refunds.get().status, list(attempt.review_reasons)) == ("pending", ["refund_unclear"])
+
+
+def opened_with(header):
+    """Where the customer is sent by a live Saman that gives this header. No request leaves the process."""
+
+    class Canned(Saman):
+        def request(self, method, url, **options):
+            return Response(
+                status_code=200, headers={"X-IPG-Url": header}, content=b'{"status": 1, "token": "t"}'
+            )
+
+    with override_settings(OBH_SAMAN_URL=None):
+        opened = ask(
+            with_settings(Canned, {"SAMAN_TERMINAL_ID": "123", "SIMULATOR": "false"}), "open", new_purchase()
+        )
+    assert opened.form == {"Token": "t"}
+    return opened.url
+
+
+@pytest.mark.parametrize(
+    "page",
+    ["https://neo-pg.sep.ir/transaction/init", "https://sep.ir/pay?a=1", "https://SEP2.Shaparak.ir:443/x"],
+)
+def test_the_token_is_posted_to_the_page_that_saman_names(page):
+    assert opened_with(f" {page} ") == page
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "",
+        "/transaction/init",
+        "http://neo-pg.sep.ir/init",
+        "javascript://sep.ir/%0Aalert(1)",
+        "https://notsep.ir/init",
+        "https://sep.ir.shop.example/init",
+        "https://sep.ir@shop.example/init",
+        "https://sep.ir:443@shop.example/init",
+        "https://shop.example\\@sep.ir/init",
+        "https://shop.example\\.sep.ir/init",
+        "https://shop.example#.sep.ir/init",
+        "https://shop.example?.sep.ir/init",
+        "https://\u017fep.ir/init",
+    ],
+)
+def test_a_page_that_a_browser_would_not_find_at_saman_is_ignored(page):
+    assert opened_with(page) == "https://sep.shaparak.ir/OnlinePG/OnlinePG"

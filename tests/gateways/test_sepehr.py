@@ -1,5 +1,7 @@
 """What is particular to Sepehr. `BankContract` covers the rest."""
 
+from urllib.parse import parse_qsl, urlsplit
+
 import pytest
 
 from obh_django import services
@@ -107,3 +109,29 @@ def test_a_reversal_whose_answer_was_lost_is_found_without_staff(obh):
     obh.retry_pending()
     attempt = fresh(attempt)
     assert (attempt.refunded_amount, attempt.needs_review, len(sent(obh, "refund"))) == (50_000, False, 1)
+
+
+def test_a_token_that_fits_in_an_address_is_sent_by_get(bank, client):
+    leaving = urlsplit(client.get(start().get_absolute_url())["Location"])
+    [token], terminal = bank.payments, bank.settings()["SEPEHR_TERMINAL_ID"]
+    assert leaving.path == "/sepehr/Payment/Pay"
+    assert dict(parse_qsl(leaving.query)) == {"token": token, "terminalid": terminal}
+
+
+@pytest.mark.parametrize(
+    ("status", "answer"), [(500, {}), (403, {}), (200, {}), (404, {"Status": "NOk", "ReturnId": "-7"})]
+)
+def test_only_a_missing_call_leads_to_plain_advice(obh, bank, status, answer):
+    with answering(bank, "verify", answer, status):
+        obh.pay(start())
+    assert {"InvoiceID" in request for request in sent(obh, "verify")} == {True}
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [({"Status": "Ok"}, "waiting"), ({"Status": "Duplicate", "ReturnId": "50000"}, "review")],
+)
+def test_plain_advice_ties_no_receipt_to_our_order(obh, bank, answer, outcome):
+    bank.has_guides_routes = False
+    with answering(bank, "verify", answer):
+        assert obh.pay(start()).outcome == outcome

@@ -1,6 +1,5 @@
 """What is particular to SnappPay. The shared contract covers the rest."""
 
-import json
 from functools import partial
 
 import pytest
@@ -8,7 +7,8 @@ import pytest
 from obh_django import services
 from obh_django.exceptions import PaymentRejected, ReconciliationError, ServiceRefused
 from tests import helpers
-from tests.helpers import fresh
+from tests.gateways.canned import answering, sent
+from tests.helpers import attempts, fresh
 
 pytestmark = pytest.mark.slow
 
@@ -21,10 +21,6 @@ start = partial(helpers.start, amount=500_000, gateway="snapppay", customer_mobi
 def bank(obh):
     obh.use_bank("snapppay")
     return obh.banks["snapppay"]
-
-
-def sent(obh, kind):
-    return [json.loads(call.body) for call in obh.calls if call.kind == kind]
 
 
 def kinds(obh):
@@ -195,3 +191,32 @@ def test_an_unclear_refund_ends_only_when_the_status_proves_what_happened(
     obh.retry_pending()
     assert attempt.refunds.latest("pk").status == status
     assert len(sent(obh, "refund")) == 1 + bool(earlier)
+
+
+@pytest.mark.parametrize("amount", [500_000, 600_000])
+def test_a_cancelled_order_can_be_paid_again_when_its_status_stays_pending(obh, bank, clock, amount):
+    bank.inquiry_tells_unpaid = False
+    obh.open_tab(start()).cancel().come_back()
+    clock.advance(seconds=5)
+    assert (obh.pay(start(amount=amount)).outcome, obh.kept()) == ("paid", amount)
+    assert not attempts().needing_review().exists()
+
+
+def test_an_abandoned_order_is_not_locked_when_its_status_stays_pending(obh, bank):
+    bank.inquiry_tells_unpaid = False
+    attempt = obh.walk_away(start())
+    assert (attempt.outcome, attempt.needs_review, "verify" in kinds(obh)) == ("unpaid", False, True)
+    assert obh.pay(start(amount=600_000)).outcome == "paid"
+
+
+@pytest.mark.parametrize("call", ["login", "open"])
+def test_a_blocked_merchant_is_not_told_that_its_credentials_are_wrong(obh, bank, call):
+    blocked = {"successful": False, "errorData": {"errorCode": 1013}}
+    with answering(bank, call, blocked, 401), pytest.raises(ServiceRefused, match=r"\(1013\).*blocked"):
+        start()
+    assert [each.kind for each in obh.calls].count("login") == 1
+
+
+def test_an_update_has_the_customers_mobile(obh, bank):
+    services.refund_payment(obh.pay(start()), amount=100_000)
+    assert sent(obh, "refund")[0]["mobile"] == "+989123456789"

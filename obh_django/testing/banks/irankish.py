@@ -5,10 +5,11 @@ import re
 import secrets
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 from obh_django.testing.banks.base import MINUTE, Refused, StandInBank, host_of, number, random_digits, text
 from obh_django.testing.banks.payment import Payment, Return
+from obh_django.testing.banks.quirks import Mode
 from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
 
 # A key pair for tests alone. It is fixed, so that every process has the same one and none has to generate it.
@@ -24,6 +25,8 @@ _PRIMES = (
 )
 _INQUIRY_LASTS = 7 * 24 * 60 * MINUTE
 _CLOCK_TOLERANCE = 10 * MINUTE
+#: The quirks of an Iran Kish whose inquiry does not show a payment that waits for its verify.
+_FROM_THE_CALLBACK = {"can_be_asked": False, "usual_calls": ("open", "inquire", "inquire", "verify")}
 
 
 class IranKish(StandInBank):
@@ -42,6 +45,14 @@ class IranKish(StandInBank):
     inquiry_lists = False
     #: Clients disagree on whether a verified payment can be reversed. False accepts the call, and does nothing.
     reverses_verified = True
+    #: Which payments an inquiry shows. No real answer to one is known.
+    inquiry_shows: Literal["paid", "verified", "none"] = "paid"
+    modes = {
+        "late_inquiry": Mode(settings={}, quirks={"inquiry_shows": "verified", **_FROM_THE_CALLBACK}),
+        "empty_inquiry": Mode(
+            settings={}, quirks={"inquiry_shows": "none", "refunds": "none", **_FROM_THE_CALLBACK}
+        ),
+    }
 
     def credentials(self, merchant: str) -> dict[str, str]:
         return {
@@ -157,6 +168,8 @@ class IranKish(StandInBank):
         if fields.get("passPhrase") != self.merchants[merchant]["IRANKISH_PASSWORD"]:
             raise Refused(922)
         match fields.get("findOption"):
+            case 1:
+                payment = self.by_receipt(merchant, text(fields.get("retrievalReferenceNumber")))
             case 2:
                 payment = self.by_token(text(fields.get("tokenIdentity")))
             case 3:
@@ -165,7 +178,8 @@ class IranKish(StandInBank):
                 raise Refused(400, "findOption")
         if not payment or payment.merchant != merchant or payment.paid_at is None:
             raise Refused(25)
-        if self.clock() > payment.paid_at + _INQUIRY_LASTS:
+        is_shown = {"paid": True, "verified": payment.state == "kept", "none": False}[self.inquiry_shows]
+        if not is_shown or self.clock() > payment.paid_at + _INQUIRY_LASTS:
             raise Refused(25)
         found = _receipt(payment) | {
             "requestId": payment.order_number,

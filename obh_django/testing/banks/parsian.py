@@ -4,7 +4,17 @@ import re
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from obh_django.testing import NOT_FOUND, Operation, Payment, Refused, Request, Response, Return, StandInBank
+from obh_django.testing import (
+    NOT_FOUND,
+    Mode,
+    Operation,
+    Payment,
+    Refused,
+    Request,
+    Response,
+    Return,
+    StandInBank,
+)
 from obh_django.testing.banks.base import MINUTE, host_of, number, random_digits
 from obh_django.testing.banks.soap import Fault
 
@@ -120,11 +130,18 @@ class Parsian(StandInBank):
     refunds = "whole"
     #: Parsian counts it from the opening.
     refund_within: int = 20 * MINUTE
-    #: A repeated confirmation may also be answered with 2.
+    #: A repeated confirmation may also be answered with 2, -1532 or -1505.
     repeat_status = -1533
+    #: The confirmation of money that has gone back may also be answered with -1551 or -102.
+    returned_status = -1531
     #: Either service can be switched off for a terminal.
     confirms = True
     reverses = True
+    modes = {
+        "other_codes": Mode(
+            settings={}, quirks={"repeat_status": -1532, "returned_status": -1551, "states_returns": True}
+        )
+    }
 
     def credentials(self, merchant: str) -> dict[str, str]:
         return {"PARSIAN_LOGIN_ACCOUNT": self.derive(merchant, "login").hex()[:20]}
@@ -172,7 +189,12 @@ class Parsian(StandInBank):
                 raise Refused(-126)
             return work(merchant, fields | {"Token": token})
 
-        return self.operation(kind, token, answer, lambda refused: service.answer(Status=refused.code))
+        return self.operation(
+            kind,
+            token,
+            answer,
+            lambda refused: service.answer(Status=refused.code, Message="درخواست پذیرفته نشد"),
+        )
 
     def _sell(self, merchant: str, fields: dict[str, str]) -> Response:
         order_number, amount = str(number(fields["OrderId"])), number(fields["Amount"])
@@ -204,7 +226,7 @@ class Parsian(StandInBank):
         if payment.state == "kept" and not payment.refunded:
             return _CONFIRM.answer(Status=self.repeat_status, Token=payment.token)
         if payment.state != "paid":
-            raise Refused(-1531)
+            raise Refused(self.returned_status if payment.receipt else -1531)
         self.keep(payment)
         return _CONFIRM.answer(CardNumberMasked=payment.card, RRN=payment.receipt, Token=payment.token)
 

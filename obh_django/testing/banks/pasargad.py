@@ -8,6 +8,7 @@ from typing import Any
 
 from obh_django.testing import (
     NOT_FOUND,
+    Mode,
     Operation,
     Payment,
     Refused,
@@ -41,6 +42,9 @@ class Pasargad(StandInBank):
     paid_status = 2
     #: A repeated verify may also be answered as the first was, with 0.
     repeat_code = 13428
+    #: A page that is not paid may also be answered with 13018, 13021, 13022 or 13045.
+    unpaid_code = 13016
+    modes = {"other_codes": Mode(settings={}, quirks={"unpaid_code": 13022})}
 
     def __init__(self, url: str, clock: Callable[[], float]) -> None:
         super().__init__(url, clock)
@@ -190,7 +194,7 @@ class Pasargad(StandInBank):
     def _status(self, sale: Payment) -> int:
         """Pasargad confirms a sale by itself once the time for a reversal has passed."""
         if sale.paid_at is None:
-            return 13025 if sale.wrong_owner else 13016
+            return 13025 if sale.wrong_owner else self.unpaid_code
         if sale.state == "returned" or sale.refunded:
             return 13033
         if "confirmed" in sale.details or (sale.is_kept and self.clock() > sale.paid_at + self.refund_within):

@@ -7,7 +7,7 @@ MINUTE = 60
 
 
 class Mode(NamedTuple):
-    """Another way to use a gateway: the settings that choose it, without `OBH_`, and the quirks that then differ."""
+    """Another way to use a gateway, or to read its guide: any settings, without `OBH_`, and the quirks that differ."""
 
     settings: Mapping[str, object]
     quirks: Mapping[str, object]
@@ -25,8 +25,12 @@ class Quirks:
     usual_calls: tuple[str, ...] = ("open", "verify")
     #: An amount that the gateway takes, as it does twice and a fifth as much.
     usual_amount = 500_000
+    #: Every amount that it takes is a multiple of this.
+    amount_step = 1
     #: Whether a payment whose callback never comes can be found by asking.
     can_be_asked = False
+    #: Whether asking shows that a page is not paid. If not, only a verify does.
+    inquiry_tells_unpaid = True
     #: Whether a callback names its payment, so that another payment's can be refused without a call.
     callback_names_payment = True
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from obh_django.testing import (
     NOT_FOUND,
+    Mode,
     Operation,
     Payment,
     Refused,
@@ -32,6 +33,9 @@ class Saman(StandInBank):
     splits = True
     #: True plays guide 4.1, whose callback has only the token and the receipt, in the query string.
     short_callback = False
+    #: True plays a terminal on Neo-PG, whose tokens open only at the page that a header names.
+    is_neo_pg = False
+    modes = {"neo_pg": Mode(settings={}, quirks={"is_neo_pg": True})}
 
     def credentials(self, merchant: str) -> dict[str, str]:
         return {"SAMAN_TERMINAL_ID": self.derive_digits(merchant, "terminal", 8)}
@@ -42,9 +46,11 @@ class Saman(StandInBank):
             case "POST", "onlinepg", "onlinepg" if fields:
                 token = secrets.token_hex(16)
                 return self.operation("open", token, lambda: self._give_token(token, fields), _refuse_token)
-            case "POST", "onlinepg", "onlinepg":
+            case "POST", "transaction", "init" if self.is_neo_pg:
                 return self._show_page(request)
-            case _, "onlinepg", "sendtoken":
+            case "POST", "onlinepg", "onlinepg" if not self.is_neo_pg:
+                return self._show_page(request)
+            case _, "onlinepg", "sendtoken" if not self.is_neo_pg:
                 return self.visit(request, request.query.get("token", ""))
             case "POST", "verifytxnrandomsessionkey", "ipg", "verifytransaction":
                 return self._by_receipt("verify", fields, self._verify)
@@ -104,7 +110,8 @@ class Saman(StandInBank):
             callback_url=url,
             shares=_shares(fields.get("settlementibaninfo"), amount),
         )
-        return json_response(200, {"status": 1, "token": token})
+        headers = {"X-IPG-Url": "https://neo-pg.sep.ir/transaction/init"} if self.is_neo_pg else {}
+        return json_response(200, {"status": 1, "token": token}, headers)
 
     def _show_page(self, request: Request) -> Response:
         token = request.form.get("Token", "")

@@ -7,6 +7,7 @@ from typing import Any
 
 from obh_django.testing import (
     NOT_FOUND,
+    Mode,
     Operation,
     Payment,
     Refused,
@@ -34,6 +35,9 @@ class Sepehr(StandInBank):
     token_length = 256
     #: A real terminal has it only once the merchant has asked for it.
     allows_rollback = True
+    #: False leaves only what a live shop is known to use: the page that opens by GET, and plain Advice.
+    has_guides_routes = True
+    modes = {"plain_advice": Mode(settings={}, quirks={"has_guides_routes": False})}
 
     def credentials(self, merchant: str) -> dict[str, str]:
         return {"SEPEHR_TERMINAL_ID": self.derive_digits(merchant, "terminal", 8)}
@@ -46,11 +50,11 @@ class Sepehr(StandInBank):
                 return self.operation("open", token, lambda: self._give_token(token, fields), _refuse_token)
             case "POST", "Rest", "V1", "PeymentApi", "Advice":
                 return self._by_receipt("verify", fields, self._advise)
-            case "POST", "Rest", "V1", "PeymentApi", "AdviceWithInvoicId":
+            case "POST", "Rest", "V1", "PeymentApi", "AdviceWithInvoicId" if self.has_guides_routes:
                 return self._by_receipt("verify", fields, self._advise, str(fields.get("invoiceid")))
             case "POST", "Rest", "V1", "PeymentApi", "Rollback":
                 return self._by_receipt("refund", fields, self._roll_back)
-            case "POST", "Pay":
+            case "POST", "Pay" if self.has_guides_routes:
                 return self._show_page(request, request.form.get("token"), request.form.get("TerminalID"))
             case _, "Payment", "Pay":
                 return self._show_page(request, request.query.get("token"), request.query.get("terminalid"))
@@ -147,4 +151,6 @@ def _refuse_token(refused: Refused) -> Response:
 
 
 def _refuse_receipt(refused: Refused) -> Response:
-    return json_response(200, {"Status": "NOk", "ReturnId": str(refused.code)})
+    return json_response(
+        200, {"Status": "NOk", "ReturnId": str(refused.code), "Message": "درخواست پذیرفته نشد"}
+    )

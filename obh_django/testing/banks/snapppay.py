@@ -12,9 +12,10 @@ from typing import Any
 from obh_django.testing import faults
 from obh_django.testing.banks.base import MINUTE, Refused, StandInBank, host_of, number, text
 from obh_django.testing.banks.payment import Payment, Return
+from obh_django.testing.banks.quirks import Mode
 from obh_django.testing.web import NOT_FOUND, Operation, Request, Response, json_response
 
-_HTTP_STATUSES = {1000: 500, 1003: 401, 1007: 404, 1009: 409, 1013: 403, 1053: 429}
+_HTTP_STATUSES = {1000: 500, 1003: 401, 1007: 404, 1009: 409, 1013: 401, 1053: 429}
 _SETTLES_ITSELF_AFTER = 150 * MINUTE
 
 
@@ -37,6 +38,13 @@ class SnappPay(StandInBank):
     shows_updates = True
     #: False refuses every call as from an unregistered IP address.
     knows_our_address = True
+    #: Its list of errors asks for a mobile number in an update, and its guide does not.
+    update_needs_mobile = False
+    modes = {
+        "always_pending": Mode(
+            settings={}, quirks={"inquiry_tells_unpaid": False, "update_needs_mobile": True}
+        )
+    }
 
     def __init__(self, url: str, clock: Callable[[], float]) -> None:
         super().__init__(url, clock)
@@ -144,7 +152,7 @@ class SnappPay(StandInBank):
         amount, transaction_id = number(fields.get("amount")), text(fields.get("transactionId"))
         _check(
             amount=self._is_eligible(amount),
-            mobile=re.fullmatch(r"\+989[0-9]{9}", text(fields.get("mobile"))),
+            mobile=_is_mobile(fields.get("mobile")),
             transactionId=re.fullmatch(".{5,10}|(?=.*[A-Za-z]).{11,}", transaction_id),
             externalSourceAmount=fields.get("externalSourceAmount") == 0,
         )
@@ -176,6 +184,8 @@ class SnappPay(StandInBank):
         status = self.status_of(payment)
         if status == "REGISTERED" and not self.shows_unpaid:
             raise Refused(1007)
+        if status == "REGISTERED" and not self.inquiry_tells_unpaid:
+            status = "PENDING"
         updated = payment.refunded if status == "SETTLE" and self.shows_updates else 0
         return _named(payment) | {"status": status, "amount": payment.amount - updated}
 
@@ -198,6 +208,7 @@ class SnappPay(StandInBank):
 
     def _update(self, payment: Payment, fields: dict[str, Any]) -> dict[str, Any]:
         items, before, after = _items(fields), payment.amount - payment.refunded, fields["amount"]
+        _check(mobile=not self.update_needs_mobile or _is_mobile(fields.get("mobile")))
         if payment.choice == "coupon":
             raise Refused(1078)
         if after > before:
@@ -206,6 +217,10 @@ class SnappPay(StandInBank):
             self.refund(payment, before - after)
         payment.items = items
         return _named(payment)
+
+
+def _is_mobile(value: object) -> bool:
+    return bool(re.fullmatch(r"\+989[0-9]{9}", text(value)))
 
 
 def _named(payment: Payment) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from urllib.parse import urlencode
 import requests
 from django.http import HttpResponse
 
-from obh_django.exceptions import OrderAlreadyPaid
+from obh_django.exceptions import InvalidPayment, OrderAlreadyPaid
+from obh_django.providers.registry import BANKS
 from obh_django.testing.contract.base import ContractCase
 from obh_django.testing.sandbox import return_url
 from obh_django.testing.tabs import Tab, browse
@@ -22,6 +23,19 @@ class PaymentTests(ContractCase):
         self.assertEqual(self.calls(), list(self.stand_in.usual_calls))
         with self.assertRaises(OrderAlreadyPaid):
             self.prepare(attempt.order_id)
+
+    def test_an_odd_amount_is_paid_to_the_rial_or_refused(self) -> None:
+        step = self.stand_in.amount_step
+        self.paid(amount=self.amount + step)
+        if step > 1:
+            with self.assertRaises(InvalidPayment, msg="The provider needs the stand-in's amount_step."):
+                self.prepare(amount=self.amount + step // 2)
+
+    def test_the_provider_allows_no_longer_for_a_verify_than_the_bank_does(self) -> None:
+        ours, theirs = BANKS[self.bank].verify_within, self.stand_in.verify_within
+        if ours is None or theirs is None:
+            self.skipTest("The bank keeps unverified money.")
+        self.assertLessEqual(ours.total_seconds(), theirs, "Compare the two classes' verify_within.")
 
     def test_the_receipt_is_the_banks_own(self) -> None:
         attempt, tab = self.paid()
@@ -96,7 +110,7 @@ class PaymentTests(ContractCase):
         attempt, tab = self.at_the_bank(failure_url="/cart/")
         self.assertEqual(tab.cancel().come_back().get("Location"), "/cart/", self.log.text)
         self.assert_unpaid(attempt, tab)
-        self.assertNotIn("verify", self.calls())
+        self._assert_no_needless_verify()
 
     def test_a_page_that_has_lapsed_pays_nothing(self) -> None:
         attempt, tab = self.at_the_bank()
@@ -112,17 +126,22 @@ class PaymentTests(ContractCase):
         if self.stand_in.can_be_asked:
             self.assert_paid_once(attempt, tab)
         else:
-            self.assertEqual((self.fresh(attempt).status, self.calls()), ("abandoned", ["open"]))
+            self.assertEqual(self.fresh(attempt).status, "abandoned")
+            self.assertLessEqual(set(self.calls()), {"open", "inquire"} & set(self.stand_in.usual_calls))
 
     def test_a_slow_customer_can_still_pay_after_the_worker_has_run(self) -> None:
         attempt, tab = self.at_the_bank()
         for _ in range(2):
             self.run_worker(after=61)
         self.assert_still_open(attempt)
-        self.assertNotIn("verify", self.calls())
+        self._assert_no_needless_verify()
         self.advance(5)
         tab.pay().come_back()
         self.assert_paid_once(attempt, tab)
+
+    def _assert_no_needless_verify(self) -> None:
+        if self.stand_in.inquiry_tells_unpaid:
+            self.assertNotIn("verify", self.calls())
 
 
 class _Way(HTMLParser):
