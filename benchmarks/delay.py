@@ -1,11 +1,32 @@
-"""A TCP proxy that makes loopback as slow as a network, handshakes included."""
+"""Makes loopback as slow as a network: a proxy delays the bytes, and the client waits for TCP's handshake."""
 
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from socketserver import BaseRequestHandler, ThreadingTCPServer
+from typing import Any
+from unittest import mock
+
+
+@contextmanager
+def slow_connects(port: int, round_trip: float) -> Iterator[None]:
+    """In this process, connect() to that port takes a round trip.
+
+    No proxy can do this, since the kernel accepts at once. A client would then read its CA bundle for free,
+    while the proxy was waiting.
+    """
+    connect = socket.socket.connect
+
+    def slowly(sock: socket.socket, address: Any) -> None:
+        if address == ("127.0.0.1", port):
+            time.sleep(round_trip)
+        connect(sock, address)
+
+    with mock.patch.object(socket.socket, "connect", slowly):
+        yield
 
 
 class DelayingProxy(ThreadingTCPServer):
@@ -20,8 +41,6 @@ class _Connection(BaseRequestHandler):
     server: DelayingProxy
 
     def handle(self) -> None:
-        # The kernel has accepted at once, so the client's first bytes wait out TCP's handshake here.
-        time.sleep(self.server.round_trip)
         one_way = self.server.round_trip / 2
         with socket.create_connection(("127.0.0.1", self.server.to_port)) as upstream:
             answers = threading.Thread(target=_carry, args=(upstream, self.request, one_way), daemon=True)

@@ -13,10 +13,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
 import certifi
 
-from benchmarks.delay import DelayingProxy
+from benchmarks.delay import DelayingProxy, slow_connects
 from benchmarks.support import environment
 from obh_django.testing import Return
 from obh_django.testing.server import StandIn
@@ -51,7 +52,13 @@ def suit_lenient_clients(server: Any, suit: bool) -> None:
 
 
 @contextmanager
-def stand_ins(*, hosted: bool, tls: bool = False, round_trip: float = 0) -> Iterator[Remote]:
+def stand_ins(
+    *,
+    hosted: bool,
+    tls: bool = False,
+    tls_version: ssl.TLSVersion = ssl.TLSVersion.TLSv1_3,
+    round_trip: float = 0,
+) -> Iterator[Remote]:
     """Point the app at new stand-ins: at hosted OBH, or else at all the banks."""
 
     def remote(function: Callable[..., object], *args: object) -> Any:
@@ -62,17 +69,24 @@ def stand_ins(*, hosted: bool, tls: bool = False, round_trip: float = 0) -> Iter
         certificate, bundle = _certificates(folder) if tls else ("", "")
         ours, theirs = multiprocessing.Pipe()
         process = multiprocessing.get_context("spawn").Process(
-            target=_serve, args=(theirs, certificate, round_trip)
+            target=_serve, args=(theirs, certificate, tls_version, round_trip)
         )
         process.start()
         theirs.close()
         try:
             settings = remote(partial(environment, hosted=hosted))
-            with mock.patch.dict(os.environ, settings, REQUESTS_CA_BUNDLE=bundle):
+            with (
+                mock.patch.dict(os.environ, settings, REQUESTS_CA_BUNDLE=bundle),
+                slow_connects(remote(_port), round_trip),
+            ):
                 yield remote
         finally:
             process.terminate()
             process.join()
+
+
+def _port(server: StandIn) -> int | None:
+    return urlsplit(server.url).port
 
 
 def _certificates(folder: str) -> tuple[str, str]:
@@ -87,12 +101,13 @@ def _certificates(folder: str) -> tuple[str, str]:
     return str(server), str(bundle)
 
 
-def _serve(pipe: Connection, certificate: str, round_trip: float) -> None:
+def _serve(pipe: Connection, certificate: str, tls_version: ssl.TLSVersion, round_trip: float) -> None:
     server = StandIn()
     server.ledger.return_urls = ["http://testserver/obh/return/"]
     port = server.server_port
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.maximum_version = tls_version
         context.load_cert_chain(certificate)
         server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     if round_trip:

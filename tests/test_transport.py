@@ -5,6 +5,7 @@ import ipaddress
 import socket
 import ssl
 import threading
+import time
 from contextlib import contextmanager
 from unittest import mock
 
@@ -40,12 +41,27 @@ def certificate(tmp_path):
 
 
 @pytest.fixture
-def over_tls(obh, settings, certificate, monkeypatch):
+def server_tls(certificate):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
-    obh.server.get_request = lambda: (
-        (pair := obh.server.socket.accept()) and (context.wrap_socket(pair[0], True), pair[1])
-    )
+    return context
+
+
+@pytest.fixture
+def resumed():
+    """For each connection that the server has accepted, whether it resumed a TLS session."""
+    return []
+
+
+@pytest.fixture
+def over_tls(obh, settings, certificate, server_tls, resumed, monkeypatch):
+    def accept():
+        plain, address = obh.server.socket.accept()
+        connection = server_tls.wrap_socket(plain, server_side=True)
+        resumed.append(connection.session_reused)
+        return connection, address
+
+    obh.server.get_request = accept
     obh.use_bank("mellat")
     settings.OBH_MELLAT_URL = obh.banks["mellat"].url.replace("http:", "https:")
     monkeypatch.setenv("no_proxy", "*")
@@ -141,6 +157,55 @@ def test_the_ca_bundle_is_read_once_however_many_connections_are_made(over_tls, 
     load, loads = ssl.SSLContext.load_verify_locations, []
     monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *a, **k: loads.append(load(*a, **k)))
     assert ({start(order).status for order in range(3)}, len(loads)) == ({"pending"}, 1)
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Lets so many seconds pass for the kept connections."""
+    passed = []
+    monkeypatch.setattr(http, "time", mock.Mock(monotonic=lambda: time.monotonic() + sum(passed)))
+    return passed.append
+
+
+def test_a_connection_is_kept_for_a_minute_after_its_last_use(over_tls, resumed, wait, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", over_tls)
+    connections = []
+    for order, seconds in enumerate((0, 50, 50, 50, 61, 50)):
+        wait(seconds)
+        assert start(order).status == "pending"
+        connections.append(len(resumed))
+    assert connections == [1, 1, 1, 1, 2, 2]
+
+
+def test_a_new_connection_resumes_the_last_tls_session(obh, over_tls, server_tls, resumed, wait, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", over_tls)
+    server_tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    attempt = start()
+    wait(61)
+    assert services.refund_payment(obh.pay(attempt)).refunded_amount == 50_000
+    assert resumed == [False, True, True]
+
+
+def test_a_tls_session_is_no_way_round_the_certificate_of_another_host(
+    over_tls, server_tls, settings, monkeypatch
+):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", over_tls)
+    server_tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    start("1")
+    settings.OBH_MELLAT_URL = settings.OBH_MELLAT_URL.replace("127.0.0.1", "localhost")
+    with pytest.raises(OutcomeUnknown, match="certificate is not trusted"):
+        start("2")
+
+
+def test_a_host_that_has_forgotten_the_tls_session_is_still_reached(
+    over_tls, server_tls, resumed, wait, monkeypatch
+):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", over_tls)
+    server_tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    start("1")
+    server_tls.options |= ssl.OP_NO_TICKET
+    wait(61)
+    assert (start("2").status, resumed) == ("pending", [False, False])
 
 
 def test_a_socks_proxy_without_its_package_is_named(obh, settings):

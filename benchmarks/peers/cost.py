@@ -24,6 +24,7 @@ from obh_django.testing.banks import built_in
 
 BANKS = ("zarinpal", "sadad", "mellat", "digipay", "saman", "zibal")
 ROUND_TRIP = 0.030
+TLS_VERSIONS = {"TLS 1.2": ssl.TLSVersion.TLSv1_2, "TLS 1.3": ssl.TLSVersion.TLSv1_3}
 AMOUNT = 250_000
 WARM_UP = 2
 # Only the peers' own environment can import it, so the type checker must not.
@@ -32,7 +33,11 @@ shops: Any = import_module("tests.peers.shops")
 
 @dataclass
 class ThisApp:
-    """Driven as the peers are, with their browser. A cold one has no connection left at either step."""
+    """Driven as the peers are, with their browser.
+
+    A cold one has no connection left at either step. Its process has called the gateway before, and the gateway
+    still resumes that TLS session.
+    """
 
     shop: Any
     is_cold: bool
@@ -77,8 +82,14 @@ def one_payment(app: Any, bank: str, remote: Remote) -> float:
 
 
 def measure(scale: float) -> None:
+    for name, version in TLS_VERSIONS.items():
+        print(f"With {name}:")
+        _measure_with(version, scale)
+
+
+def _measure_with(tls_version: ssl.TLSVersion, scale: float) -> None:
     rows, rounds = [], WARM_UP + max(int(15 * scale), 1)
-    with stand_ins(hosted=False, tls=True, round_trip=ROUND_TRIP) as remote:
+    with stand_ins(hosted=False, tls=True, tls_version=tls_version, round_trip=ROUND_TRIP) as remote:
         # This app checks each of its banks at a checkout, so it gets no more of them than the peers do.
         for bank in {each.code for each in built_in()} - set(BANKS):
             os.environ.update({name: "" for name in os.environ if name.startswith(f"OBH_{bank.upper()}_")})

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import requests
@@ -20,7 +20,8 @@ from requests.adapters import HTTPAdapter
 from obh_django.providers.errors import NoAnswer
 
 MAX_ANSWER_BYTES = 256 * 1024
-#: A NAT forgets an idle connection without a word, and a call on it would only time out.
+#: How long a connection is kept after its last answer. A NAT forgets an idle one without a word, and a call
+#: on it would only time out.
 MAX_CONNECTION_SECONDS = 60
 
 
@@ -75,9 +76,7 @@ def exchange(
     if seconds <= 0:
         raise NeverSent("no time was left")
     prepared = request.prepare()
-    adapter = (
-        _kept_adapter(tls, os.getpid(), time.monotonic() // MAX_CONNECTION_SECONDS) if keep else _Adapter(tls)
-    )
+    adapter = _kept_adapter(tls, os.getpid()) if keep else _Adapter(tls)
     thread = _Exchange(adapter, prepared, seconds, proxy)
     thread.start()
     thread.join(seconds)
@@ -140,7 +139,7 @@ class _Adapter(HTTPAdapter):
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         _this_exchange().is_connecting = True
         pool = super().get_connection_with_tls_context(*args, **kwargs)
-        pool.ConnectionCls = _announcing(type(pool).ConnectionCls)
+        pool.ConnectionCls = _watched(type(pool).ConnectionCls)
         return pool
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
@@ -155,32 +154,57 @@ class _Adapter(HTTPAdapter):
 
 
 @cache
-def _announcing(connection_class: Any) -> type:
-    """The same class, which tells its exchange when DNS, the proxy and TLS are behind it."""
-
+def _watched(connection_class: Any) -> type:
     class Connection(connection_class):  # type: ignore[misc]
+        answered_at = 0.0
+
+        @property
+        def is_connected(self) -> bool:
+            """The pool asks this before it reuses a connection, and connects again if not."""
+            return time.monotonic() - self.answered_at < MAX_CONNECTION_SECONDS and super().is_connected
+
         def request(self, *args: Any, **kwargs: Any) -> None:
+            """Tell the exchange when DNS, the proxy and TLS are behind it."""
             if self.sock is None:
                 self.connect()
             _this_exchange().begin_sending()
             super().request(*args, **kwargs)
 
+        def getresponse(self) -> Any:
+            response = super().getresponse()
+            self.answered_at = time.monotonic()
+            return response
+
     return Connection
+
+
+class _ResumingContext(ssl.SSLContext):
+    """Offers each host its last TLS session, which saves a new connection a round trip under TLS 1.2."""
+
+    def __init__(self, protocol: int) -> None:
+        self._sessions: dict[str, ssl.SSLSession | None] = {}
+
+    def wrap_socket(self, sock: socket.socket, *, server_hostname: str) -> ssl.SSLSocket:  # type: ignore[override]
+        # The session is taken out, so that a host which fails on it is not offered it again.
+        session = self._sessions.pop(server_hostname, None)
+        wrapped = super().wrap_socket(sock, server_hostname=server_hostname, session=session)
+        self._sessions[server_hostname] = wrapped.session
+        return wrapped
 
 
 @cache
 def _tls_context(tls: Tls, bundle: str) -> ssl.SSLContext:
     location: dict[str, Any] = {"capath" if os.path.isdir(bundle) else "cafile": bundle}
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = _ResumingContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(**location)
     if tls.ciphers:
         context.set_ciphers(tls.ciphers)
     return context
 
 
-@lru_cache(maxsize=16)
-def _kept_adapter(tls: Tls, process_id: int, period: float) -> HTTPAdapter:
-    """Kept connections, new in each period and after a fork."""
+@cache
+def _kept_adapter(tls: Tls, process_id: int) -> HTTPAdapter:
+    """Kept connections. A forked process must not share its parent's."""
     return _Adapter(tls)
 
 
