@@ -19,7 +19,6 @@ from obh_django.exceptions import (
     OutcomeUnknown,
 )
 from tests import helpers
-from tests.gateways.canned import answering
 from tests.helpers import (
     attempts,
     fresh,
@@ -29,6 +28,7 @@ from tests.helpers import (
     receiving,
     start,
 )
+from tests.providers.canned import answering
 
 ID, OTHER_ID, MOBILE = "0012345679", "0499370899", "09123456789"
 

@@ -11,8 +11,8 @@ from obh_django import services
 from obh_django.exceptions import InvalidPayment, ReconciliationError
 from obh_django.providers import Declined, Inquiry, Refunded
 from obh_django.testing.server import StandIn
-from tests.gateways.direct import AMOUNT, Shop, new_purchase
 from tests.helpers import fresh, start
+from tests.providers.direct import AMOUNT, Shop, new_purchase
 
 pytestmark = pytest.mark.slow
 

@@ -9,8 +9,8 @@ from obh_django import services
 from obh_django.exceptions import ReconciliationError
 from obh_django.providers import Declined, Paid
 from obh_django.testing.server import StandIn
-from tests.gateways.direct import AMOUNT, Shop, new_purchase
 from tests.helpers import start
+from tests.providers.direct import AMOUNT, Shop, new_purchase
 
 pytestmark = pytest.mark.slow
 

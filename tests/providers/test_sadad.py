@@ -9,9 +9,9 @@ from django.core.checks import run_checks
 
 from obh_django.providers import Declined
 from obh_django.testing.server import StandIn
-from tests.gateways.canned import answering
-from tests.gateways.direct import Shop, new_purchase
 from tests.helpers import fresh, start
+from tests.providers.canned import answering
+from tests.providers.direct import Shop, new_purchase
 
 pytestmark = pytest.mark.slow
 

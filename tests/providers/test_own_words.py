@@ -4,8 +4,8 @@ import pytest
 
 from obh_django.providers import Declined
 from obh_django.testing.server import StandIn
-from tests.gateways.canned import answering
-from tests.gateways.direct import Shop, new_purchase
+from tests.providers.canned import answering
+from tests.providers.direct import Shop, new_purchase
 
 WORDS = "سخن خود درگاه"
 #: A refusal with these words, in each gateway's form: its body and its HTTP status. Mellat sends only codes.

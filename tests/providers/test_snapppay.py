@@ -7,8 +7,8 @@ import pytest
 from obh_django import services
 from obh_django.exceptions import PaymentRejected, ReconciliationError, ServiceRefused
 from tests import helpers
-from tests.gateways.canned import answering, sent
 from tests.helpers import attempts, fresh
+from tests.providers.canned import answering, sent
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,9 @@ from obh_django.exceptions import ReconciliationError
 from obh_django.providers import Declined, Inquiry, Paid, Response, Returned
 from obh_django.providers.asanpardakht import AsanPardakht
 from obh_django.testing.server import StandIn
-from tests.gateways.canned import answering, come_back_with
-from tests.gateways.direct import AMOUNT, Shop, ask, new_purchase, with_settings
 from tests.helpers import fresh, start
+from tests.providers.canned import answering, come_back_with
+from tests.providers.direct import AMOUNT, Shop, ask, new_purchase, with_settings
 
 pytestmark = pytest.mark.slow
 

@@ -10,9 +10,9 @@ from obh_django import services
 from obh_django.exceptions import InvalidPayment
 from obh_django.providers import Declined, Expired, Inquiry, Paid, Refunded, Returned
 from obh_django.testing.server import StandIn
-from tests.gateways.canned import answering, come_back_with
-from tests.gateways.direct import AMOUNT, Shop, new_purchase, refund_of
 from tests.helpers import attempts, fresh, run_worker, start
+from tests.providers.canned import answering, come_back_with
+from tests.providers.direct import AMOUNT, Shop, new_purchase, refund_of
 
 pytestmark = pytest.mark.slow
 

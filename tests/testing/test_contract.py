@@ -6,7 +6,7 @@ from django.test import TestCase
 from obh_django.providers.registry import BANKS
 from obh_django.testing import BankContract
 from obh_django.testing.banks import built_in
-from tests.gateways.canned import answering
+from tests.providers.canned import answering
 
 
 class BuiltInContract(BankContract):

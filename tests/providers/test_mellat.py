@@ -7,9 +7,9 @@ import pytest
 
 from obh_django.providers import Declined, Opened
 from obh_django.testing.server import StandIn
-from tests.gateways.canned import come_back_with
-from tests.gateways.direct import AMOUNT, Shop, new_purchase
 from tests.helpers import start
+from tests.providers.canned import come_back_with
+from tests.providers.direct import AMOUNT, Shop, new_purchase
 
 pytestmark = pytest.mark.slow
 

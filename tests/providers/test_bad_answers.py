@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from obh_django.providers import Paid, Returned
-from tests.gateways import direct
-from tests.gateways.direct import LOGIN_TOKEN, Failure
+from tests.providers import direct
+from tests.providers.direct import LOGIN_TOKEN, Failure
 
 SECRETS = {
     "zarinpal": {

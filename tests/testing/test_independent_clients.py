@@ -99,7 +99,7 @@ def sdk(request, keys):
             return getattr(getattr(client, resource), method)(data)["data"]
 
     def node(resource, method, /, **data):
-        script = Path(__file__).parent / "peers/zarinpal.js"
+        script = Path(__file__).parent.parent / "peers/zarinpal.js"
         command = [shutil.which("node"), script, json.dumps(keys), resource, method, json.dumps(data)]
         # Nothing else is in its environment, so it finds no proxy.
         output = subprocess.check_output(command, env={"NODE_PATH": f"{sys.prefix}/node_modules"})

@@ -10,7 +10,7 @@ from obh_django.providers import Declined, Paid, Refunded
 from obh_django.providers.obh import Finance
 from obh_django.providers.obh.values import Snapshot
 from obh_django.testing.server import StandIn
-from tests.gateways.direct import AMOUNT, Shop, ask, new_purchase, with_settings
+from tests.providers.direct import AMOUNT, Shop, ask, new_purchase, with_settings
 
 NO_WORK_DONE = ["outage", "internal_error", "rate_limited", "lost_request", "redirect"]
 ANSWER_SPOILT = ["lost_answer", "cut_answer", "empty_answer", "html_502", "unknown_status"]

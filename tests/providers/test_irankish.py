@@ -21,8 +21,8 @@ from obh_django import services
 from obh_django.exceptions import OutcomeUnknown, ReconciliationError, ServiceRefused
 from obh_django.testing import json_response
 from obh_django.testing.server import StandIn
-from tests.gateways.canned import answering, come_back_with, sent
 from tests.helpers import ROOT, attempts, fresh, heard, start
+from tests.providers.canned import answering, come_back_with, sent
 
 pytestmark = pytest.mark.slow
 

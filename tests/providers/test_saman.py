@@ -7,9 +7,9 @@ from obh_django import services
 from obh_django.exceptions import InvalidPayment, ReconciliationError, ServiceRefused
 from obh_django.providers import Response
 from obh_django.providers.saman import Saman
-from tests.gateways.canned import answering, come_back_with, sent
-from tests.gateways.direct import ask, new_purchase, with_settings
 from tests.helpers import fresh, start
+from tests.providers.canned import answering, come_back_with, sent
+from tests.providers.direct import ask, new_purchase, with_settings
 
 pytestmark = pytest.mark.slow
 

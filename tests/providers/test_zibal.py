@@ -9,8 +9,8 @@ from obh_django import services
 from obh_django.accounts import Account
 from obh_django.exceptions import ReconciliationError, ServiceRefused
 from obh_django.providers.zibal import Zibal
-from tests.gateways.canned import answering, come_back_with, sent
 from tests.helpers import fresh, prepare, start
+from tests.providers.canned import answering, come_back_with, sent
 
 pytestmark = pytest.mark.slow
 

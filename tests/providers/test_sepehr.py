@@ -6,8 +6,8 @@ import pytest
 
 from obh_django import services
 from obh_django.exceptions import ReconciliationError, ServiceRefused
-from tests.gateways.canned import answering, come_back_with, sent
 from tests.helpers import fresh, start
+from tests.providers.canned import answering, come_back_with, sent
 
 pytestmark = pytest.mark.slow
 

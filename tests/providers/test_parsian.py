@@ -9,8 +9,8 @@ from obh_django import services
 from obh_django.exceptions import ReconciliationError
 from obh_django.providers import Declined, Paid, Refunded
 from obh_django.testing.server import StandIn
-from tests.gateways.direct import Shop, new_purchase, refund_of
 from tests.helpers import fresh, start
+from tests.providers.direct import Shop, new_purchase, refund_of
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ import pytest
 
 from obh_django.providers.registry import BANKS
 from obh_django.testing.banks import built_in
-from tests.gateways.direct import new_purchase, refund_of, with_settings
 from tests.helpers import ROOT
+from tests.providers.direct import new_purchase, refund_of, with_settings
 
 STAND_INS = {bank.code: bank for bank in built_in()}
 
@@ -75,7 +75,7 @@ def test_the_refunds_are_those_that_the_provider_would_send(code):
 
 @each_gateway
 def test_a_client_is_named_only_for_a_stand_in_that_the_independent_tests_use(code):
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_independent_*.py"))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/testing/test_independent_*.py"))
     installed = (ROOT / "tests/peers/requirements.txt").read_text() + (ROOT / ".ci/peers").read_text()
     clients = re.findall("`(.+?)`", TABLE[code]["Stand-in checked by"])
     assert bool(clients) == (f'"{code}"' in tests)
