@@ -134,10 +134,13 @@ class SnappPay(Bank):
         transaction_id = callback_field(fields, "transactionId", _transaction_id(purchase))
         state = callback_field(fields, "state", "(?i)OK|FAILED").upper()
         if state == "FAILED":
-            return Callback(
-                paid=False, code=state, message="The customer cancelled, or SnappPay refused them."
-            )
+            words = "The customer cancelled, or SnappPay refused them."
+            return Callback(paid=False, code=state, message=words, data={"failed": True})
         return Callback(paid=True, code=state, reference_number=transaction_id)
+
+    def can_inquire(self, purchase: Purchase) -> bool:
+        # A token that is not paid may be PENDING too, and asking would then undo the customer's cancel.
+        return not purchase.data.get("failed")
 
     def inquire(self, purchase: Purchase) -> Inquiry:
         return _INQUIRIES[self._status(purchase).name]

@@ -204,7 +204,9 @@ def test_a_cancelled_order_can_be_paid_again_when_its_status_stays_pending(obh, 
 
 def test_an_abandoned_order_is_not_locked_when_its_status_stays_pending(obh, bank):
     bank.inquiry_tells_unpaid = False
-    attempt = obh.walk_away(start())
+    obh.open_tab(attempt := start())
+    obh.retry_pending()
+    attempt = obh.walk_away(attempt)
     assert (attempt.outcome, attempt.needs_review, "verify" in kinds(obh)) == ("unpaid", False, True)
     assert obh.pay(start(amount=600_000)).outcome == "paid"
 
