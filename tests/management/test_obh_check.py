@@ -7,8 +7,8 @@ import requests
 import responses
 from django.core.management import CommandError, call_command
 
+from obh_django.management import trial
 from obh_django.providers.registry import BANKS
-from obh_django.services.bank import trial
 from tests.helpers import attempts, heard
 
 CALLBACK = re.compile("http://testserver/obh/callback/.*")

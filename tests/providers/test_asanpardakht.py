@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from django.urls import reverse
 
 from obh_django import services
 from obh_django.exceptions import ReconciliationError
@@ -152,3 +153,13 @@ def test_an_order_is_paid_only_once_its_payment_is_settled(obh, bank):
     assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("paid", False, 50_000)
     with pytest.raises(ReconciliationError, match="mark_refunded"):
         services.refund_payment(fresh(attempt))
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_staff_can_search_for_the_transaction_id(obh, bank, staff, comes_back):
+    attempt = obh.pay(start("tea-7"), come_back=comes_back)
+    obh.retry_pending()
+    [payment] = bank.payments.values()
+    assert fresh(attempt).sessions[0].numbers["receipt"] == payment.receipt
+    found = staff.get(reverse("admin:obh_django_paymentattempt_changelist"), {"q": payment.receipt})
+    assert list(found.context["cl"].result_list) == [attempt]

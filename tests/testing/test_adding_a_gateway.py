@@ -16,6 +16,7 @@ from django.core.management import call_command
 from django.test import override_settings
 
 from obh_django import providers, services, testing
+from obh_django.management import trial
 from obh_django.providers import (
     Callback,
     Declined,
@@ -27,7 +28,6 @@ from obh_django.providers import (
     Setting,
     registry,
 )
-from obh_django.services.bank import trial
 from obh_django.testing import OBH, BankContract
 from tests.helpers import ROOT, attempts, start
 from tests.outside import ENV, GUIDE, guides_command, run, write_the_guides_files

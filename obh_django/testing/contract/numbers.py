@@ -33,20 +33,14 @@ class NumberTests(ContractCase):
                 services.refund_payment(attempt, amount=amount)
             [theirs] = self.books(tab).refunds
             self._assert_known(
-                _numbers(Refund.current().get(attempt=attempt), BANKS[self.bank].refund_numbers),
-                {theirs.number, theirs.order_number},
+                Refund.current().get(attempt=attempt).numbers, {theirs.number, theirs.order_number}
             )
 
     def _assert_can_be_found(self, attempt: PaymentAttempt, tab: Tab) -> None:
-        ours = _numbers(BankSession.current().get(attempt=attempt), BANKS[self.bank].payment_numbers)
+        ours = BankSession.current().get(attempt=attempt).numbers
         self.assertTrue(ours, "Staff have no number to look up. Declare order_number or token.")
         self._assert_known(ours, set(self.stand_in.numbers(self.books(tab)).values()))
 
     def _assert_known(self, ours: dict[str, str], theirs: set[str]) -> None:
         unknown = {name: number for name, number in ours.items() if number not in theirs}
         self.assertEqual(unknown, {}, "The provider declares these, and the stand-in's books lack them.")
-
-
-def _numbers(row: object, names: tuple[str, ...]) -> dict[str, str]:
-    found = {name: getattr(row, {"token": "whole_token"}.get(name, name)) for name in names}
-    return {name: str(value) for name, value in found.items() if value}

@@ -1,6 +1,7 @@
 """Payments on a day when the bank works."""
 
 from html.parser import HTMLParser
+from itertools import product
 from urllib.parse import urlencode
 
 import requests
@@ -83,6 +84,20 @@ class PaymentTests(ContractCase):
             self.assertEqual((self.fresh(attempt).outcome, self.fulfilments(attempt)), ("paid", 1))
         else:
             self.assert_paid_once(attempt, first, second)
+
+    def test_a_cancel_in_either_tab_does_not_void_the_payment_in_the_other(self) -> None:
+        for cancelled, has_paid_already in product(("older", "newer"), (False, True)):
+            with self.subTest(cancelled=cancelled, has_paid_already=has_paid_already):
+                attempt, older = self.at_the_bank()
+                newer = self.obh.open_tab(attempt)
+                spare, tab = (older, newer) if cancelled == "older" else (newer, older)
+                if has_paid_already:
+                    tab.pay()
+                spare.cancel().come_back()
+                self.run_worker(after=61)
+                tab.pay().come_back()
+                self.come_to_rest()
+                self.assert_paid_once(attempt, tab, spare)
 
     def test_late_money_goes_back_by_itself_or_to_staff(self) -> None:
         old, tab = self.at_the_bank()
