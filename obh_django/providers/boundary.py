@@ -142,7 +142,7 @@ def _translated(provider: Provider, problem: ProviderError) -> CheckoutError:
 def _with_quote(provider: Provider, code: str, ours: str) -> str:
     """Our words for a code may rest on a guess, so staff get the gateway's too."""
     theirs = provider._channel.quotes.get(code, "")
-    return ours if theirs in ours else f"{ours} Its own words: {theirs}"
+    return ours if theirs in ours else f'{ours} Its own words: "{theirs}".'
 
 
 def _fault(provider: Provider, problem: Exception) -> ProviderFault:

@@ -93,7 +93,7 @@ def test_a_callback_that_would_not_reach_the_app_is_named(obh, shop, answer, sta
 
 
 def test_it_says_whether_retry_pending_runs(obh):
-    assert "retry-pending has not run" in check()[1]
+    assert "Neither retry-pending nor" in check()[1]
     obh.retry_pending()
     assert "it runs" in check()[1]
 
@@ -140,7 +140,7 @@ def test_the_trial_follows_a_payment_without_signals_reports_or_secrets(obh, cus
     assert [
         text
         for text, step in BANKS[bank].assumptions.items()
-        if text not in (confirmed if step else open_questions)
+        if text not in (open_questions if step in (None, "cancel") else confirmed)
     ] == []
     assert (bool(payment.national_id), "Another person's card" in open_questions) == (
         bool(owner),

@@ -151,7 +151,7 @@ def test_an_order_is_paid_only_once_its_payment_is_settled(obh, bank):
     obh.come_up()
     obh.retry_pending()
     assert (fresh(attempt).outcome, fresh(attempt).needs_review, obh.kept()) == ("paid", False, 50_000)
-    with pytest.raises(ReconciliationError, match="mark_refunded"):
+    with pytest.raises(ReconciliationError, match="cannot refund"):
         services.refund_payment(fresh(attempt))
 
 

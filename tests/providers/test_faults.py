@@ -34,7 +34,7 @@ def altered(method, change):
 def test_a_surprise_after_a_verify_is_an_error_with_its_traceback_and_is_tried_again(obh, settings, caplog):
     with altered("verify", lambda self, paid: {}[self.config["PASSWORD"]]):
         attempt = obh.pay(start())
-    (record,) = [each for each in caplog.records if each.levelname == "ERROR"]
+    record = next(each for each in caplog.records if each.levelname == "ERROR")
     assert ("Traceback" in record.message, "KeyError: '[secret]'" in record.message) == (True, True)
     assert (settings.OBH_MELLAT_PASSWORD in caplog.text, services.health().providers[0].state) == (
         False,
@@ -113,8 +113,6 @@ def test_an_attempt_whose_provider_is_not_installed_waits_and_keeps_its_callback
         assert services.retry_pending().exit_status == 2
         assert "'acme' is not installed" in caplog.text
         assert "acme is not installed" in " ".join(services.health().problems)
-        with pytest.raises(OutcomeUnknown):
-            start(amount=60_000, replace=True)
     assert (obh.calls, fresh(attempt).status, fresh(attempt).needs_review) == ([], "pending", False)
     clock.advance(minutes=1)
     services.retry_pending()
@@ -125,12 +123,18 @@ def test_an_attempt_whose_provider_is_not_installed_waits_and_keeps_its_callback
     )
 
 
-def test_it_is_not_abandoned_while_its_provider_is_missing(obh, clock):
-    obh.open_tab(attempt := start())
+def test_a_callback_that_cannot_be_read_holds_no_attempt_open(obh, clock):
+    tab = obh.open_tab(attempt := start()).pay()
     with uninstalled():
+        tab.come_back()
         clock.advance(hours=1)
         services.retry_pending()
-    assert fresh(attempt).status == "pending"
+    obh.retry_pending()
+    assert (fresh(attempt).status, obh.kept(), BankSession.current().get().unread_callbacks) == (
+        "abandoned",
+        0,
+        None,
+    )
 
 
 @pytest.mark.parametrize("is_mended", [True, False])

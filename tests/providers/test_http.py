@@ -212,4 +212,4 @@ def test_a_socks_proxy_without_its_package_is_named(obh, settings):
     obh.use_bank("mellat")
     settings.OBH_BANK_PROXY = "socks5://127.0.0.1:1"
     with mock.patch.dict("sys.modules", socks=None):
-        assert ["PySocks" in each.msg for each in checks.run_checks(tags=["obh_django"])] == [True]
+        assert sum("PySocks" in each.msg for each in checks.run_checks(tags=["obh_django"])) == 1

@@ -65,16 +65,16 @@ def test_a_refusal_to_verify_keeps_the_gateways_words(server, gateway, code):
     shop = Shop(server, gateway)
     purchase = shop.paid()
     with answering(shop.books, "verify", *REFUSALS[gateway](code)):
-        assert shop.verify(purchase).message.endswith(f". Its own words: {WORDS}")
+        assert shop.verify(purchase).message.endswith(f'. Its own words: "{WORDS}".')
 
 
 def test_parsians_words_follow_ours(server):
     refusal = Shop(server, "parsian").ask("open", new_purchase(amount=1))
     assert isinstance(refusal, Declined)
-    assert refusal.message.endswith("minimum. Its own words: درخواست پذیرفته نشد")
+    assert refusal.message.endswith('minimum. Its own words: "درخواست پذیرفته نشد".')
 
 
 def test_a_secret_among_the_gateways_words_is_removed(server):
     shop = Shop(server, "zibal")
     with answering(shop.books, "open", {"result": 113, "message": f"No {shop.settings['ZIBAL_MERCHANT']}"}):
-        assert shop.ask("open", new_purchase()).message.endswith("Its own words: No [secret]")
+        assert shop.ask("open", new_purchase()).message.endswith('Its own words: "No [secret]".')

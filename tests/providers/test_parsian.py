@@ -133,13 +133,13 @@ def test_money_at_a_terminal_that_cannot_confirm_goes_to_staff_and_is_not_called
     assert "switch confirming on" in str(attempt.review_reasons)
 
 
-def test_a_reversal_is_timed_from_the_opening_and_its_refusal_names_mark_refunded(obh, bank, clock):
+def test_a_reversal_is_timed_from_the_opening_and_its_refusal_says_what_to_do(obh, bank, clock):
     attempt = start()
     tab = obh.open_tab(attempt)
     clock.advance(minutes=10)
     tab.pay().come_back()
     clock.advance(minutes=11)
-    with pytest.raises(ReconciliationError, match=r"too late to reverse.*mark_refunded"):
+    with pytest.raises(ReconciliationError, match=r"too late to reverse.*mark it refunded"):
         services.refund_payment(fresh(attempt))
     assert (fresh(attempt).refunds.get().status, obh.kept()) == ("failed", 50_000)
 

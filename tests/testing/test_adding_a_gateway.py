@@ -44,6 +44,7 @@ def package(tmp_path_factory):
 def acme(package):
     with pytest.MonkeyPatch.context() as patch, override_settings(OBH_PROVIDERS=["acme.Acme"]):
         patch.syspath_prepend(package)
+        registry._load.cache_clear()  # Another test may have found no such package.
         yield import_module("acme").Acme
     # Other tests expect that there is no such package.
     del sys.modules["acme"]
@@ -74,7 +75,7 @@ def test_the_kit_hides_its_real_credentials_with_or_without_a_stand_in(acme, sta
     }
     with OBH() as obh:
         paid_at = [obh.pay(start(name, account=name)).provider for name in ("default", "branch", "outlet")]
-        assert paid_at == (["obh", "acme", "acme"] if stand_in else ["obh", "obh", "saman"])
+        assert paid_at == (["acme", "acme", "acme"] if stand_in else ["obh", "obh", "saman"])
         obh.use_bank("saman")
         assert [gateway.code for gateway in services.list_gateways()] == ["saman"]
         assert not any(b"real-key" in call.body for call in obh.calls)

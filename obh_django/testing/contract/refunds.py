@@ -36,7 +36,10 @@ class RefundTests(ContractCase):
         self.run_worker(after=61)
         with suppress(ReconciliationError):
             services.refund_payment(attempt)
-        self._assert_refunded(attempt, tab, part if self.stand_in.refunds_once else self.amount)
+        if self.stand_in.refunds_once:
+            self._assert_refunded(attempt, tab, part, with_staff=self._has_failed_refund(attempt))
+        else:
+            self._assert_refunded(attempt, tab, self.amount)
 
     def test_a_refund_that_is_too_late_is_not_booked(self) -> None:
         if self.stand_in.refund_within is None:
@@ -69,9 +72,15 @@ class RefundTests(ContractCase):
     def _assert_no_refund(self, attempt: PaymentAttempt, tab: Tab, *, amount: int | None = None) -> None:
         with self.assertRaises(ReconciliationError):
             services.refund_payment(attempt, amount=amount)
-        self._assert_refunded(attempt, tab, 0)
+        self._assert_refunded(attempt, tab, 0, with_staff=self._has_failed_refund(attempt))
 
-    def _assert_refunded(self, attempt: PaymentAttempt, tab: Tab, rials: int) -> None:
+    def _has_failed_refund(self, attempt: PaymentAttempt) -> bool:
+        """Staff are told of a refund that the gateway declined. One that `why_not_refund` rules out is not stored."""
+        return Refund.current().filter(attempt=attempt, status="failed").exists()
+
+    def _assert_refunded(
+        self, attempt: PaymentAttempt, tab: Tab, rials: int, *, with_staff: bool = False
+    ) -> None:
         self.come_to_rest()
         attempt = self.fresh(attempt)
         self.assertEqual(
@@ -79,4 +88,4 @@ class RefundTests(ContractCase):
             {"here": rials, "at the bank": rials},
             self.log.text,
         )
-        self.assertFalse(attempt.needs_review, self.log.text)
+        self.assertEqual(attempt.needs_review, with_staff, self.log.text)
