@@ -12,7 +12,10 @@ from datetime import datetime
 
 import pytest
 from django.core.management import call_command
+from django.db.migrations.exceptions import IrreversibleError
 from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import escape
 
 from obh_django import services, signals
 from obh_django.exceptions import OrderAlreadyPaid, OutcomeUnknown, PaymentConflict, ReconciliationError
@@ -132,8 +135,13 @@ def test_an_upgrade_keeps_the_books_and_what_each_row_means(old_shop):
     with old_shop.schema():
         old_shop.fill()
         before = old_shop.rows()
+        reviews = dict(old_shop.table("PaymentAttempt").values_list("pk", "review_reasons"))
     assert old_shop.rows() == before
     assert all(before.values())
+    for attempt in all_attempts():
+        assert attempt.review_reasons | {"stray": ""} == reviews[attempt.pk] | {"stray": ""}
+        strays = [str(each.pk) for each in attempt.sessions if each.state == "stray"]
+        assert attempt.review_reasons.get("stray", "").split() == strays
 
     meanings = {each.idempotency_key: [each.outcome, each.refunded_amount] for each in all_attempts()}
     assert meanings == old_shop.recording["meanings"]
@@ -328,3 +336,73 @@ def test_a_completion_that_waited_for_a_whole_refund_is_sent_only_if_that_fails(
     clock.advance(minutes=10)
     services.retry_pending(order=order)
     assert heard("completed") == [order]
+
+
+@only_0_3
+def test_a_failed_refund_stays_before_staff_until_it_is_made_good(shop):
+    attempt = services.mark_refunded(latest("digipay-refund-failed"), amount=10_000)
+    assert list(attempt.review_reasons) == ["refund_failed"]
+    assert not services.mark_refunded(attempt).needs_review
+    assert not refunds_of("mellat-refund-refused").get().needs_review  # Its sender was told at once.
+
+
+@only_0_3
+def test_staff_can_still_see_why_a_payment_did_not_open(shop, staff):
+    recorded = next(each for each in shop.recording["attempts"] if each["order_id"] == "books-shop-refused")
+    page = staff.get(
+        reverse("admin:obh_django_paymentattempt_change", args=[latest("books-shop-refused").pk])
+    )
+    assert escape(recorded["sessions"][-1]["detail"]) in page.text
+    assert latest("failed-over").last_error == ""
+
+
+@only_0_3
+def test_an_open_attempt_keeps_its_accounts_window(old_shop, obh, clock, settings):
+    settings.OBH_ACCOUNTS["books"]["CHECKOUT_WINDOW"] = 7200
+    settings.OBH_ACCOUNTS["tea"]["CHECKOUT_WINDOW"] = "unreadable"
+    with old_shop.schema():
+        old_shop.fill()
+    del settings.OBH_ACCOUNTS["tea"]["CHECKOUT_WINDOW"]
+    clock.advance(hours=1)
+    orders = ("books-shop-refused", "saman-unsent", "tea-unsent")
+    for order in orders:
+        services.retry_pending(order=order)
+    assert [latest(order).status for order in orders] == ["started", "abandoned", "abandoned"]
+    assert (
+        obh.pay("books-shop-refused").gateway == "zarinpal"
+    )  # As its checkout chose. Mellat is the default.
+
+
+@only_0_3
+def test_a_paid_tab_that_waited_for_no_claim_goes_back_if_its_order_has_since_been_paid(old_shop, obh, clock):
+    order = "mellat-waiting"
+    with old_shop.schema():
+        old_shop.fill()
+        attempts = old_shop.table("PaymentAttempt")
+        attempts.filter(order_id=order).update(number=2)
+        attempts.filter(order_id="mellat-paid").update(order_id=order)
+    clock.advance(minutes=31)
+    services.retry_pending(order=order)
+    assert (latest(order).status, calls(obh, "verify")) == ("abandoned", [])
+
+
+@pytest.mark.databases
+@only_0_3
+def test_what_release_0_1_wrote_beside_a_later_one_is_booked(old_shop):
+    """It set no `booked_at`, and stored no refund."""
+    at = timezone.now()
+    with old_shop.schema():
+        old_shop.fill()
+        paid = old_shop.table("PaymentAttempt").filter(order_id__in=["tea-paid", "mellat-part-refunded"])
+        paid.update(booked_at=None, pays_order=None, refunded_at=at)
+    for order, amounts in {"tea-paid": [PRICE], "mellat-part-refunded": [20_000, 30_000]}.items():
+        attempt, refunds = latest(order), list(refunds_of(order).filter(status="succeeded"))
+        assert (attempt.booked_at, attempt.refunded_amount) == (attempt.completed_at, PRICE)
+        assert ([each.amount for each in refunds], refunds[-1].completed_at) == (amounts, at)
+
+
+def test_there_is_no_way_back_once_there_are_payments(obh):
+    attempt = obh.pay(prepare())
+    with pytest.raises(IrreversibleError, match="backup"), Release("0004_gateways").schema():
+        pass
+    assert latest(attempt.order_id).outcome == "paid"

@@ -54,12 +54,10 @@ def signals_heard():
 @pytest.mark.databases
 def test_an_upgrade_keeps_every_row_and_what_it_means(release, staff):
     before, after = release.rows_before, release.rows()
-    attempts, history, history_before = after["PaymentAttempt"], after["HistoryEntry"], before["HistoryEntry"]
-    assert attempts == before["PaymentAttempt"]
     # Only the note that stood for a lease may go.
-    [died] = [index for index, row in enumerate(history_before) if row["last_error"] == UNFINISHED]
-    assert history[died].pop("last_error") in (history_before[died].pop("last_error"), "")
-    assert history == history_before
+    [died] = [row for row in before["HistoryEntry"] if row["last_error"] == UNFINISHED]
+    died["last_error"] = ""
+    assert after == before
 
     assert all_attempts().get(metadata__cart=7) == latest("lost-answer")
     assert (latest("unsent").metadata, latest("1001").metadata) == ({"سبد": [1, 2], "coupon": 'A"1'}, {})
@@ -77,9 +75,10 @@ def test_an_upgrade_keeps_every_row_and_what_it_means(release, staff):
         prepare("late")
     with pytest.raises(ReconciliationError):
         services.mark_refunded(latest("refunded"))
-    assert [prepare(order).number for order in ("unsent", "pending", "failed", "refunded")] == [1, 1, 2, 2]
+    assert prepare("unsent", metadata=latest("unsent").metadata).number == 1
+    assert [prepare(order).number for order in ("pending", "failed", "refunded")] == [1, 2, 2]
 
-    for row in attempts:
+    for row in after["PaymentAttempt"]:
         page = staff.get(reverse("admin:obh_django_paymentattempt_change", args=[row["id"]]))
         assert page.status_code == 200
         assert row["idempotency_key"] in page.text
@@ -108,7 +107,7 @@ def test_retry_pending_finishes_the_work_that_the_release_left_open(release, obh
 
 def test_staff_settle_what_the_release_put_before_them(release, obh):
     references = obh.server.ledger.orders
-    for order in ("mismatch", "late", "objection", "failing"):
+    for order in ("mismatch", "late", "objection"):
         assert services.accept_payment(latest(order), version=latest(order).version).outcome == "paid"
     assert services.mark_refunded(latest("duplicate")).refunded_at
     assert services.link_payment(latest("order-conflict"), references["order-conflict"]).outcome == "paid"
@@ -116,6 +115,7 @@ def test_staff_settle_what_the_release_put_before_them(release, obh):
     assert services.accept_payment(linked).outcome == "paid"
     for order in ("key-conflict", "other-conflict", "not-found"):
         assert services.close_attempt(latest(order)).status == "abandoned"
+    obh.retry_pending("failing")  # Its receiver has been mended.
 
     assert not all_attempts().needing_review().exists()
     fulfilled = [order for order, signal in signals_heard() if signal == "completed"]

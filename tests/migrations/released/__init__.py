@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
+from django.apps import apps
 from django.conf import settings
 from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
@@ -12,6 +13,12 @@ from django.utils import timezone
 from obh_django.models import PaymentAttempt
 
 FOLDER = Path(__file__).parent
+#: An upgrade may rewrite these columns. What it makes of them is judged by what then happens.
+CONVERTED = {
+    "PaymentAttempt": {"check_at", "watch_until", "booked_at", "claimed_at", "review_reasons"},
+    "BankSession": {"state", "receipt"},
+    "HistoryEntry": {"deliver_at"},
+}
 
 
 class Release:
@@ -55,9 +62,15 @@ class Release:
             self.insert("HistoryEntry", entry, attempt_id=attempt.pk, **relations)
 
     def rows(self):
-        """Every released column of every row, by model."""
-        names = [model.__name__ for model in self.app.get_models()]
-        tables = {name: list(self.table(name).order_by("pk").values()) for name in names}
+        """Each row that an upgrade keeps, by model, with the columns that it must leave as they are."""
+        tables = {}
+        for model in self.app.get_models():
+            if (name := model.__name__) == "ProviderState":
+                continue
+            today = {field.attname for field in apps.get_model("obh_django", name)._meta.fields}
+            columns = (today & {field.attname for field in model._meta.fields}) - CONVERTED.get(name, set())
+            rows = self.table(name).exclude(state="unopened") if name == "BankSession" else self.table(name)
+            tables[name] = list(rows.order_by("pk").values(*columns))
         for row in tables["PaymentAttempt"]:
             row["request_body"] = bytes(row["request_body"])
         return tables
