@@ -274,7 +274,8 @@ def lookups(attempt: PaymentAttempt, reason: str) -> list[Lookup]:
         case Reason.REFUND_UNCLEAR:
             return [look_up_refund(each) for each in attempt.pending_refunds()]
         case Reason.STRAY:
-            sessions = [attempt.session(int(pk)) for pk in attempt.review_reasons[reason].split()]
+            undismissed = attempt.review_reasons[reason].split()
+            sessions = [each for each in attempt.sessions if str(each.pk) in undismissed]
         case Reason.REPLAYED | Reason.DELIVERY_REFUSED:
             sessions = attempt.sessions_in(SessionState.TAKEN)
         case Reason.UNCLEAR:

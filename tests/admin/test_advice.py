@@ -9,7 +9,18 @@ from obh_django import services
 from obh_django.exceptions import RefusePayment
 from obh_django.models import BankSession, Reason
 from obh_django.signals import before_capture
-from tests.admin.helpers import LIST, advice, ask_refund, buttons, confirm, listed, page_of, press, told
+from tests.admin.helpers import (
+    LIST,
+    advice,
+    ask_refund,
+    buttons,
+    confirm,
+    listed,
+    numbers_in,
+    page_of,
+    press,
+    told,
+)
 from tests.helpers import (
     at_obh,
     attempts,
@@ -163,6 +174,8 @@ class TestAGatewayThatKeepsUnverifiedMoney:
             "Extra money taken",
             True,
         )
+        [review] = re.findall(r"<h2>Extra money taken.*?</section>", page_of(staff, attempt).text, re.S)
+        assert (second.token in numbers_in(review), first.token in review) == (True, False)
         assert "and not the extra money" in press(staff, attempt, "refund").text
         confirm(staff, press(staff, attempt, "dismiss"))
         assert advice(staff, attempt) == {}
