@@ -83,17 +83,18 @@ class Shop(Steps):
     def expect_one_payment(self, order, complaint):
         assert [each.status for each in attempts().for_order(order)] == ["completed"], complaint
 
-    @rule(1.5, pays=["in time", "late", "late", "with a slow verify"], works=[True, False])
+    @rule(1.5, pays=["in time", "late", "late, with no reload", "with a slow verify"], works=[True, False])
     def hold_a_seat(self, pays, works):
         if not (order := self.new_order(hold=100)):
             return
         attempt, tab, tabs = attempts().for_order(order).get(), self.tabs[-1], len(self.tabs)
-        if pays != "late":
+        if not (is_late := pays.startswith("late")):
             self.call_back(tab, tab.pay().way_back, fault=None if pays == "in time" else NONE_ARRIVES)
         self.time_passes(100, works=works)
-        self.open_a_page(0, "pay")
+        if pays != "late, with no reload":  # The pay page would end the attempt.
+            self.open_a_page(0, "pay")
         assert len(self.tabs) == tabs, "a customer was sent to pay after the deadline"
-        if pays == "late":
+        if is_late:
             self.call_back(tab, tab.pay().way_back)
             assert not fresh(attempt).pays_order, "a seat was sold after its deadline"
         else:
