@@ -20,6 +20,8 @@ Receiver = Callable[..., Any]
 class _Turns:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     has_failed: bool = False
+    #: The receivers with a `sender` that have heard this signal.
+    heard: set[Receiver] = field(default_factory=set)
 
 
 _turns: ContextVar[_Turns] = ContextVar("obh_turns")
@@ -38,7 +40,9 @@ class PaymentSignal(Signal):
         self._drop_stale_copy(receiver, sender, dispatch_uid)
         wrapped = _in_turn(receiver) if iscoroutinefunction(receiver) else receiver
         if _names_orders(sender):
-            super().connect(_only_for(sender, wrapped), None, False, (dispatch_uid or receiver, sender))
+            super().connect(
+                _only_for(sender, wrapped, receiver), None, False, (dispatch_uid or receiver, sender)
+            )
         elif wrapped is not receiver:
             super().connect(wrapped, sender, False, dispatch_uid or receiver)
         else:
@@ -74,11 +78,16 @@ def _names_orders(sender: Any) -> bool:
     return isinstance(sender, ModelBase) and sender._meta.label != "obh_django.PaymentAttempt"  # type: ignore[attr-defined]
 
 
-def _only_for(model: type, receiver: Receiver) -> Receiver:
+def _only_for(model: type, receiver: Receiver, connected: Receiver) -> Receiver:
     """The attempt stores its order's model, so the receiver hears of an order that has been deleted too."""
 
     def is_wanted(named: dict[str, Any]) -> bool:
-        return issubclass(named["attempt"].order_class or object, model)
+        # One that is connected for a model and for its parent too must not fulfil the order twice.
+        heard = (_turns.get(None) or _Turns()).heard
+        if connected in heard or not issubclass(named["attempt"].order_class or object, model):
+            return False
+        heard.add(connected)
+        return True
 
     @wraps(receiver)
     def receive(**named: Any) -> Any:

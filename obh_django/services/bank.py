@@ -51,11 +51,37 @@ MAX_DIFFERENT_CALLBACKS = 3
 # 1. Opening a session.
 
 
-def open_payment(attempt: PaymentAttempt, wait: Wait) -> Answer:
+def page_to_pay(attempt: PaymentAttempt, wait: Wait | None) -> BankPage | None:
+    """A page that no tab has had, since it may open only once. Without a `wait`, no new session is opened."""
+    if ready := _unshown_session(attempt):
+        with locked(attempt):
+            session = attempt.session(ready.pk)
+            if attempt.is_payable and not session.shown_at:
+                session.shown_at = timezone.now()
+                return BankPage(url=session.page_url, fields=session.page_fields)
+    if wait and attempt.is_payable:
+        answer = open_payment(attempt, wait, is_shown=True)
+        for session in attempt.shown_sessions:
+            if isinstance(answer, Opened) and session.whole_token == answer.token:
+                return BankPage(url=session.page_url, fields=session.page_fields)
+    return None
+
+
+def _unshown_session(attempt: PaymentAttempt) -> BankSession | None:
+    """One that `start_payment` or `sync_payment` has opened."""
+    for session in reversed(attempt.sessions_in(SessionState.OPEN)):
+        is_fresh = not session.shown_at and timezone.now() < session.created_at + SHELF_LIFE
+        if is_fresh and attempt.chosen_gateway in ("", session.bank):
+            bank = calls.bank_of(attempt, session.bank)
+            return None if breaker.has_stopped_verifying(bank, since=session.created_at) else session
+    return None
+
+
+def open_payment(attempt: PaymentAttempt, wait: Wait, *, is_shown: bool = False) -> Answer:
     """Open a session for a customer who is about to pay. The worker never does this."""
     chosen = attempt.chosen_gateway
     try:
-        answer = _open_at_any(attempt, wait)
+        answer = _open_at_any(attempt, wait, is_shown)
     except NO_ANSWER as error:
         answer = openings.note_failure(attempt, error)
     if isinstance(answer, Declined):
@@ -65,7 +91,7 @@ def open_payment(attempt: PaymentAttempt, wait: Wait) -> Answer:
     return answer
 
 
-def _open_at_any(attempt: PaymentAttempt, wait: Wait) -> Opened | Declined:
+def _open_at_any(attempt: PaymentAttempt, wait: Wait, is_shown: bool) -> Opened | Declined:
     """A gateway that fails or refuses gives way at once to the next. Only the last is tried more than once."""
     banks = gateways.able_to_take(attempt, registry.banks_of(attempt.merchant))
     if not banks:
@@ -73,7 +99,7 @@ def _open_at_any(attempt: PaymentAttempt, wait: Wait) -> Opened | Declined:
     unanswered = None
     for bank in banks:
         allowed = wait if bank is banks[-1] else replace(wait, tries=1)
-        one_try = partial(_open_once, attempt, bank, allowed)
+        one_try = partial(_open_once, attempt, bank, allowed, is_shown)
         try:
             answer = calls.retrying(one_try, bank, "open", wait=allowed, attempt=attempt)
         except NO_ANSWER as error:
@@ -86,41 +112,24 @@ def _open_at_any(attempt: PaymentAttempt, wait: Wait) -> Opened | Declined:
     return answer
 
 
-def _open_once(attempt: PaymentAttempt, bank: Bank, wait: Wait) -> Opened | Declined:
+def _open_once(attempt: PaymentAttempt, bank: Bank, wait: Wait, is_shown: bool) -> Opened | Declined:
     """Nobody can pay a session that is not stored, so a lost answer costs nothing. Each try has a new number."""
     session = BankSession(attempt=attempt, bank=bank.code, created_at=timezone.now())
     purchase = session.purchase(attempt.merchant.site_url(f"callback/{session.public_id}/"))
     answer: Opened | Declined = calls.call(bank, "open", purchase, wait=wait, attempt=attempt)
-    if isinstance(answer, Opened):
-        session.keep_page(answer)
-        with locked(attempt):
-            if attempt.is_open and not attempt.claim:
-                session.save(using=write_alias())
-                attempt.sessions.append(session)
-                attempt.provider = attempt.gateway = bank.code
-                attempt.last_error = ""
-                if attempt.status == Status.STARTED:
-                    attempt.become(Status.PENDING)
-    return answer
-
-
-def take_page(attempt: PaymentAttempt) -> BankPage | None:
-    """The page of a session that no customer has had, since a gateway's page may open only once."""
-    if not _unshown_session(attempt):
-        return None
+    if not isinstance(answer, Opened):
+        return answer
+    session.keep_page(answer)
     with locked(attempt):
-        if not attempt.is_payable or (session := _unshown_session(attempt)) is None:
-            return None
-        session.shown_at = timezone.now()
-    return BankPage(url=session.page_url, fields=session.page_fields)
-
-
-def _unshown_session(attempt: PaymentAttempt) -> BankSession | None:
-    for session in reversed(attempt.sessions_in(SessionState.OPEN)):
-        is_chosen = attempt.chosen_gateway in ("", session.bank)
-        if is_chosen and not session.shown_at and timezone.now() < session.created_at + SHELF_LIFE:
-            return session
-    return None
+        if attempt.is_payable and attempt.chosen_gateway in ("", bank.code):
+            session.shown_at = timezone.now() if is_shown else None
+            session.save(using=write_alias())
+            attempt.sessions.append(session)
+            attempt.provider = attempt.gateway = bank.code
+            attempt.last_error = ""
+            if attempt.status == Status.STARTED:
+                attempt.become(Status.PENDING)
+    return answer
 
 
 # 2. Hearing its callback.
@@ -264,7 +273,13 @@ def advance(attempt: PaymentAttempt, wait: Wait) -> None:
         except NO_ANSWER as error:
             unanswered = error
         _verify_all(attempt, wait)
-        for session in askable(attempt) if attempt.is_open or not wait.is_public else ():
+        asked = set[int]()
+        # No customer waits for a question about an attempt that has ended, whose money could only go to staff.
+        while attempt.is_open or not wait.is_public:
+            # Each answer can change what is worth asking next.
+            if (session := next((each for each in askable(attempt) if each.pk not in asked), None)) is None:
+                break
+            asked.add(session.pk)
             try:
                 _inquire(session, wait)
             except NO_ANSWER as error:  # One gateway's silence must not keep another from being asked.
@@ -474,8 +489,6 @@ def askable(attempt: PaymentAttempt) -> list[BankSession]:
 
 def _inquire(ours: BankSession, wait: Wait) -> None:
     attempt = ours.attempt
-    if not attempt.is_open and not ours.keeps_money:  # Another of its sessions has just paid it.
-        return
     answer = calls.ask(
         calls.bank_of(attempt, ours.bank), "inquire", ours.purchase(), wait=wait, attempt=attempt
     )

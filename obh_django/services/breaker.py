@@ -1,7 +1,7 @@
 """The circuit breaker. It remembers, for every process, which calls keep failing, so that nobody waits for them."""
 
 import logging
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from django.db.models import QuerySet
@@ -65,6 +65,10 @@ def _skipped(provider: Provider, row: Breaker) -> CheckoutError:
         message = f"{provider.name} has asked for a pause. Try again in {seconds:.0f} s."
         return OutcomeUnknown(message, retry_after=seconds, trouble=Trouble.NOT_CALLED)
     return OutcomeUnknown(f"{provider.name} is down. Try again later.", trouble=Trouble.NOT_CALLED)
+
+
+def has_stopped_verifying(provider: Provider, *, since: datetime) -> bool:
+    return rows_of(provider).filter(kind=VERIFYING, retry_at__isnull=False, failed_at__gt=since).exists()
 
 
 def is_failure(method: str, error: CheckoutError) -> bool:

@@ -28,7 +28,7 @@ from obh_django.models.choices import FAILURES
 from obh_django.models.queries import of_order
 from obh_django.providers import Bank, registry
 from obh_django.providers.obh import Hosted
-from obh_django.providers.obh.values import Conflict
+from obh_django.providers.obh.values import Conflict, Payment
 from obh_django.providers.values import Answer, Declined
 from obh_django.services import bank, calls, gateways, hosted
 from obh_django.services.calls import NO_ANSWER, Wait
@@ -52,7 +52,7 @@ class Flow(Protocol):
 
     def open_payment(self, attempt: PaymentAttempt, wait: Wait) -> Answer: ...
 
-    def take_page(self, attempt: PaymentAttempt) -> BankPage | None: ...
+    def page_to_pay(self, attempt: PaymentAttempt, wait: Wait | None) -> BankPage | None: ...
 
     def advance(self, attempt: PaymentAttempt, wait: Wait) -> object: ...
 
@@ -132,9 +132,8 @@ def start_payment(order: Order, **details: Any) -> PaymentAttempt:
     refuse_in_transaction("start_payment")
     attempt = prepare_payment(order, **details).by(Route.CHECKOUT)
     if attempt.status == Status.PENDING and not attempt.is_direct and calls.take_turn(attempt):
-        # Its URL is OBH's, so no pay page of ours will notice that it has been paid or has failed.
         with suppress(*NO_ANSWER):
-            hosted.advance(attempt, Wait.page(attempt.merchant))
+            _read_before_resuming(attempt)
         attempt = prepare_payment(order, **details).by(Route.CHECKOUT)
 
     if attempt.status == Status.STARTED:
@@ -146,6 +145,16 @@ def start_payment(order: Order, **details: Any) -> PaymentAttempt:
     if attempt.status == Status.STARTED:
         raise OutcomeUnknown(f"{attempt} has no checkout that can be paid. Check out again.", attempt=attempt)
     return attempt
+
+
+def _read_before_resuming(attempt: PaymentAttempt) -> None:
+    """Its URL is OBH's, so no pay page of ours would notice that it has been paid or has failed."""
+    answer = hosted.ask(attempt, Wait.page(attempt.merchant))
+    if isinstance(answer, Payment) and answer.status in FAILURES:
+        with locked(attempt):  # Its time is up, so the checkout ends it in one commit with the next attempt.
+            attempt.expires_at = timezone.now()
+    else:
+        hosted.store(attempt, answer, Status.PENDING)
 
 
 def sync_payment(attempt: PaymentAttempt) -> PaymentAttempt:

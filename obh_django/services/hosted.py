@@ -47,11 +47,15 @@ def open_payment(attempt: PaymentAttempt, wait: Wait) -> Answer:
         if asked_as != Status.STARTED:
             raise
         answer = openings.note_failure(attempt, error)
+    store(attempt, answer, asked_as)
+    return answer
+
+
+def store(attempt: PaymentAttempt, answer: Answer, asked_as: str) -> None:
     try:
         _store(attempt, answer, asked_as)
     except IntegrityError:  # Another attempt paid the order at that very moment.
         _store(attempt, answer, asked_as)
-    return answer
 
 
 def _store(attempt: PaymentAttempt, answer: Answer, asked_as: str) -> None:
@@ -62,7 +66,9 @@ def _store(attempt: PaymentAttempt, answer: Answer, asked_as: str) -> None:
             record(attempt, answer)
 
 
-def take_page(attempt: PaymentAttempt) -> BankPage | None:
+def page_to_pay(attempt: PaymentAttempt, wait: Wait | None) -> BankPage | None:
+    if wait and attempt.status == Status.STARTED:
+        open_payment(attempt, wait)
     is_ready = attempt.status == Status.PENDING and attempt.is_payable
     return BankPage(url=attempt.checkout_url) if is_ready else None
 
@@ -115,7 +121,7 @@ def record(attempt: PaymentAttempt, answer: Answer, action: Action = Action.CHAN
         openings.reject(attempt, answer)
     elif isinstance(answer, Conflict) and attempt.is_open:
         attempt.become(Status.CONFLICT, answer=answer)
-        attempt.flag({Reason(answer.reason): answer.code})
+        attempt.flag({Reason(answer.reason): answer.code}, answer=answer)
     # A slow answer must not set back what a quicker one has recorded.
     elif (
         isinstance(answer, Payment)

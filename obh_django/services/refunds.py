@@ -233,7 +233,7 @@ def _succeed(refund: Refund, action: Action, answer: Answer | None = None) -> No
     _end(refund)
     attempt.refunded_sum += refund.amount
     if attempt.refunded_sum >= (attempt.received_amount or 0):
-        attempt.pays_order, attempt.refunded_at = None, timezone.now()
+        attempt.pays_order, attempt.refunded_at = None, refund.completed_at
         attempt.clear(*PAYMENT_REASONS)
         outbox.drop_completion(attempt)
         attempt.report(Status.CANCELLED)

@@ -25,11 +25,9 @@ def pay(attempt: PaymentAttempt) -> BankPage | None:
         _ask(attempt, Wait.page(attempt.merchant))  # They may have paid in an earlier tab, and not come back.
     if why_not_payable(attempt):
         return None
-    if (page := flow.take_page(attempt)) or not has_turn or not attempt.is_payable:
-        return page
     with suppress(*_SILENCE):
-        flow.open_payment(attempt, Wait.customer(attempt.merchant))
-    return flow.take_page(attempt)
+        return flow.page_to_pay(attempt, Wait.customer(attempt.merchant) if has_turn else None)
+    return None
 
 
 def store_callback(session: BankSession, fields: Mapping[str, str]) -> bool:

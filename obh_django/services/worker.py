@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Self
 
@@ -230,6 +230,10 @@ class Worker:
     # The jobs. Each returns whether it is no longer due, because this or another process has taken it.
 
     def _call(self, job: int) -> bool:
+        if self.size == 0 and timezone.now() > (self.beat_at or self.began) + timedelta(seconds=PASS_SECONDS):
+            self.beat_at = (
+                monitoring.beat()
+            )  # No other thread is there to say that the pass is still running.
         if job < 0:
             return self._send_report(-job, self._due_by)
         return self._work_on_attempt(job, self._due_by)
