@@ -71,7 +71,7 @@ def _unshown_session(attempt: PaymentAttempt) -> BankSession | None:
     """One that `start_payment` or `sync_payment` has opened."""
     for session in reversed(attempt.sessions_in(SessionState.OPEN)):
         is_fresh = not session.shown_at and timezone.now() < session.created_at + SHELF_LIFE
-        if is_fresh and attempt.chosen_gateway in ("", session.bank):
+        if is_fresh and session.bank == attempt.gateway:
             bank = calls.bank_of(attempt, session.bank)
             return None if breaker.has_stopped_verifying(bank, since=session.created_at) else session
     return None
@@ -391,6 +391,7 @@ def _release(ours: BankSession, answer: Answer) -> bool:
             session.mark_lost(Loss.TOO_LATE if is_too_late else Loss.DENIED)
         else:
             _clear_unconfirmed(attempt)
+            attempt.watch()  # The customer may yet pay this session, and its gateway would keep the money.
         decide(attempt)
     log(logging.WARNING, "A verify ended without money. %s", answer.message, attempt=attempt)
     return True

@@ -17,7 +17,6 @@ from obh_django.logs import log
 from obh_django.models import (
     Action,
     Event,
-    HistoryEntry,
     PaymentAttempt,
     Reason,
     Refund,
@@ -134,10 +133,7 @@ def mark_refunded(
 ) -> PaymentAttempt:
     """Record money that was returned elsewhere: `amount`, or all that is left."""
     attempt = decided_by(attempt, user, note)
-    is_whole = amount is None or validation.amount(amount) >= attempt.left_to_refund
-    with deciding(
-        attempt, why_not_refund, version, entries=outbox.undelivered_completions(attempt) if is_whole else ()
-    ):
+    with deciding(attempt, why_not_refund, version, entries=outbox.undelivered_completions(attempt)):
         _succeed(_store(attempt, _within_what_is_left(attempt, amount)), Action.REFUNDED)
     return attempt
 
@@ -149,7 +145,7 @@ def settle_refund(
     if not isinstance(refund, Refund) or not isinstance(succeeded, bool):
         raise TypeError("Expected one of attempt.refunds, and succeeded=True or False.")
     attempt = decided_by(PaymentAttempt(pk=refund.attempt_id), user, note)
-    with locked(attempt, entries=_signals_at_stake(attempt)):
+    with locked(attempt, entries=outbox.undelivered_completions(attempt) if succeeded else ()):
         current = attempt.read_refunds().get(pk=refund.pk)
         require(attempt, lambda _attempt: why_not_settle(current, succeeded=succeeded), version)
         if succeeded:
@@ -194,8 +190,7 @@ def flag_unclear(refund: Refund) -> None:
 def _record(refund: Refund, answer: Refunded | Declined, *, frees_key: bool = False) -> None:
     attempt = refund.attempt
     is_made = isinstance(answer, Refunded) and answer.is_final
-    attempt.catch_up()
-    with locked(attempt, entries=_signals_at_stake(attempt) if is_made else ()):
+    with locked(attempt, entries=outbox.undelivered_completions(attempt) if is_made else ()):
         refund.status, refund.reference = (
             attempt.read_refunds().values_list("status", "reference").get(pk=refund.pk)
         )
@@ -215,11 +210,6 @@ def _record(refund: Refund, answer: Refunded | Declined, *, frees_key: bool = Fa
             log(logging.ERROR, "The gateway denies a refund that staff have settled as made", attempt=attempt)
 
 
-def _signals_at_stake(attempt: PaymentAttempt) -> list[HistoryEntry]:
-    """A whole refund drops an undelivered `payment_completed`, so it must wait for whoever is delivering that."""
-    return outbox.undelivered_completions(attempt) if attempt.is_being_refunded() else []
-
-
 def _store(attempt: PaymentAttempt, rials: int, **sent_as: object) -> Refund:
     refund = Refund(attempt=attempt, amount=rials, created_at=timezone.now(), **sent_as)
     refund.save(using=write_alias())
@@ -228,6 +218,7 @@ def _store(attempt: PaymentAttempt, rials: int, **sent_as: object) -> Refund:
 
 
 def _succeed(refund: Refund, action: Action, answer: Answer | None = None) -> None:
+    """Under a lock that names the undelivered completions, since only there is it known whether this drops them."""
     attempt = refund.attempt
     refund.write(status=RefundStatus.SUCCEEDED, completed_at=timezone.now())
     _end(refund)
