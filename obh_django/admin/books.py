@@ -27,7 +27,7 @@ from obh_django.admin.periods import DateFilter, PeriodForm
 from obh_django.books import comparing, exports, numbers, spreadsheet
 from obh_django.books.comparing.result import describe
 from obh_django.books.periods import Period, today
-from obh_django.books.statement import Figures, Statement, of_account, of_gateway
+from obh_django.books.statement import Figures, Statement, of_account
 from obh_django.books.totals import totals
 from obh_django.providers.obh import Hosted
 from obh_django.providers.registry import BANKS
@@ -73,8 +73,7 @@ def _statement_form(request: HttpRequest) -> PeriodForm:
 
 def _statement(model_admin: Admin, request: HttpRequest) -> Statement:
     attempts = of_account(model_admin.get_queryset(request), request.GET.get("account", ""))
-    attempts = of_gateway(attempts, request.GET.get("gateway", ""))
-    return Statement(attempts, _statement_form(request).require())
+    return Statement(attempts, _statement_form(request).require(), request.GET.get("gateway", ""))
 
 
 def _sections(statement: Statement) -> list[dict[str, Any]]:

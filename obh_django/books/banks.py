@@ -8,7 +8,7 @@ from django.db.models import Count, F, Q
 
 from obh_django.books.periods import Period
 from obh_django.books.statement import Statement
-from obh_django.models import BankSession, Loss, SessionState, Status
+from obh_django.models import Loss, SessionState, Status
 from obh_django.providers.obh import Hosted
 
 
@@ -30,8 +30,7 @@ def success(statement: Statement) -> list[Success]:
     began = statement.period.holds("created_at")
     has_money = Q(state__in=[SessionState.TAKEN, SessionState.STRAY])
     direct = (
-        statement.of_attempts(BankSession.current())
-        .filter(began, attempt__is_open=None)
+        statement.sessions.filter(began, attempt__is_open=None)
         .values(environment=F("attempt__environment"), name=F("bank"))
         .annotate(
             visits=Count("pk", filter=Q(shown_at__isnull=False) | has_money),
@@ -53,7 +52,7 @@ def success(statement: Statement) -> list[Success]:
 def lost_sales(statement: Statement) -> dict[str, dict[Loss, Counter[str]]]:
     """By environment, cause and bank. The period is of their attempts' creation, as in the list."""
     # Nothing is lost before it is created, and `lost_at` has the index.
-    lost = statement.of_attempts(BankSession.current()).filter(
+    lost = statement.sessions.filter(
         Period(first=statement.period.first).holds("lost_at"), statement.period.holds("attempt__created_at")
     )
     found: dict[str, dict[Loss, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))

@@ -48,15 +48,19 @@ class Source:
     path: str = ""
 
 
-@dataclass(frozen=True)
 class Statement:
-    attempts: QuerySet[PaymentAttempt]
-    period: Period
+    def __init__(self, attempts: QuerySet[PaymentAttempt], period: Period, gateway: str = "") -> None:
+        """Raises ValueError for a mistyped gateway."""
+        self.attempts, self.period = of_gateway(attempts, gateway), period
+        # A customer may have tried several gateways, so a session's need not be its attempt's.
+        self.sessions = BankSession.current().filter(Exists(attempts.filter(pk=OuterRef("attempt_id"))))
+        if code := as_typed(gateway).lower():
+            self.sessions = self.sessions.filter(bank=code)
 
     def sources(self) -> list[Source]:
         """The one definition of what counts, and when. Every figure and every line comes from it."""
         completed = self.attempts.filter(status=Status.COMPLETED)
-        refunds = self.of_attempts(Refund.current()).filter(status=RefundStatus.SUCCEEDED)
+        refunds = self._refunds().filter(status=RefundStatus.SUCCEEDED)
         return [
             Source("payment", self._dated(completed, "booked_at", "received_amount")),
             Source("refund", self._dated(refunds, "completed_at", "amount"), "attempt__"),
@@ -81,19 +85,17 @@ class Statement:
         return waiting.filter(refunded_at=None).exclude(PAID)
 
     def pending_refunds(self) -> QuerySet[Refund]:
-        """Not counted yet, though the bank may have made them."""
+        """Not counted yet, though the gateway may have made them."""
         sent = Period(last=self.period.last).holds("created_at")
-        return self.of_attempts(Refund.current()).filter(sent, status=RefundStatus.PENDING)
+        return self._refunds().filter(sent, status=RefundStatus.PENDING)
 
     def strays(self) -> QuerySet[BankSession]:
-        """Never counted, though the bank took them."""
-        sessions = self.of_attempts(BankSession.current())
-        return sessions.filter(self.period.holds("created_at"), state=SessionState.STRAY)
+        """Never counted, though the gateway took them."""
+        return self.sessions.filter(self.period.holds("created_at"), state=SessionState.STRAY)
 
     def unclear_claims(self) -> QuerySet[BankSession]:
-        """Not counted yet, though the bank may have taken them."""
-        sessions = self.of_attempts(BankSession.current())
-        in_doubt = sessions.filter(state__in=[SessionState.VERIFYING, SessionState.CLOSED]).filter(
+        """Not counted yet, though the gateway may have taken them."""
+        in_doubt = self.sessions.filter(state__in=[SessionState.VERIFYING, SessionState.CLOSED]).filter(
             ~Q(state=SessionState.CLOSED) | Q(attempt__review_reasons__has_key=Reason.UNCONFIRMED.value)
         )
         return in_doubt.filter(Period(last=self.period.last).holds("created_at"))
@@ -105,8 +107,8 @@ class Statement:
         )
         return waiting.filter(review_reasons__has_key=Reason.UNLINKED.value)
 
-    def of_attempts(self, rows: QuerySet[Any]) -> QuerySet[Any]:
-        return rows.filter(Exists(self.attempts.filter(pk=OuterRef("attempt_id"))))
+    def _refunds(self) -> QuerySet[Refund]:
+        return Refund.current().filter(Exists(self.attempts.filter(pk=OuterRef("attempt_id"))))
 
     def _dated(self, rows: QuerySet[Any], column: str, rials: str) -> QuerySet[Any]:
         dated: QuerySet[Any] = rows.filter(self.period.holds(column)).annotate(

@@ -11,6 +11,7 @@ from asgiref.sync import async_to_sync
 from django.core.management import CommandError, call_command
 from django.test import AsyncClient, Client
 from django.utils import timezone
+from django.utils.html import escape
 
 from obh_django import dates, services
 from obh_django.admin import books
@@ -449,9 +450,9 @@ def test_the_overview_keeps_days_environments_and_banks_apart(obh, staff, go_to,
         ("Zarinpal", 100),
         ("OBH", 100),
     ]
-    assert re.search(r"Mellat</b>:\s+down since", response.text)
+    assert re.search(r"Mellat</b>:\s+is down", response.text)
     assert re.search(r"Zarinpal</b>:\s+no trouble seen", response.text)
-    assert "retry-pending has not run" in response.text
+    assert escape(services.health().problems[0]) in response.text
     assert "?review=yes" in response.text
     assert "style=" not in response.text
     assert "up to 93 days" in staff.get(f"{LIST}overview/", {"from": "1404/01/01"}).text

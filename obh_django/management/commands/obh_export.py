@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from obh_django.books import exports, spreadsheet
-from obh_django.books.statement import Statement, of_account, of_gateway
+from obh_django.books.statement import Statement, of_account
 from obh_django.management.books import BooksCommand
 from obh_django.models import PaymentAttempt
 
@@ -29,16 +29,14 @@ class Command(BooksCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
-            period = self.period(options)
-            attempts = of_gateway(
-                of_account(PaymentAttempt.current(), options["account"]), options["gateway"]
-            )
+            period, attempts = self.period(options), of_account(PaymentAttempt.current(), options["account"])
+            statement = Statement(attempts, period, options["gateway"])
         except ValueError as error:
             raise CommandError(error, returncode=2) from None
         if options["what"] == "statement":
-            sheet = exports.of_statement(Statement(attempts, period))
+            sheet = exports.of_statement(statement)
         else:
-            sheet = exports.of_attempts(attempts.filter(period.holds("created_at")))
+            sheet = exports.of_attempts(statement.attempts.filter(period.holds("created_at")))
         if options["output"]:
             self.save(sheet, Path(options["output"]))
         else:
