@@ -68,9 +68,10 @@ def test_a_refunds_time_is_the_panels_whatever_the_sites_zone(obh, staff, clock,
 @pytest.mark.parametrize("gateway", REFUNDING)
 def test_a_refund_whose_answer_is_lost_is_found(obh, staff, gateway):
     attempt = obh.pay(checkout(obh, gateway))
-    obh.inject("lost_answer", on="refund")
-    for kind in ("refund_lookup", "verify"):
-        obh.inject("outage", on=kind, times=None)
+    if gateway == "irankish":  # Its refund begins with the call that would also settle a lost answer.
+        obh.inject("lost_request", on="refund")
+    else:
+        obh.inject("lost_answer", times=None)
     services.refund_payment(attempt)
     rows = [*attempt.read_sessions(), *attempt.read_refunds().filter(status="pending")]
     assert len(rows) == 2
