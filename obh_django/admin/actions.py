@@ -184,8 +184,8 @@ BUTTONS = {
         run=_settle_refund,
         form=forms.SettleRefundForm,
         warning=_(
-            "Look in the gateway's panel first. If you call a refund failed that the gateway made, "
-            "the customer could be refunded twice."
+            "Look in the gateway's panel first, and wait if it shows the refund as still under way. "
+            "If you call a refund failed that the gateway made, the customer could be refunded twice."
         ),
     ),
     "refund": Button(
