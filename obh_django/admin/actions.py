@@ -170,14 +170,6 @@ BUTTONS = {
         form=forms.DecisionForm,
         warning=_("This money will pay its order, and the shop will fulfil it."),
     ),
-    "send_refund": Button(
-        label=_("Refund through the gateway"),
-        permission="refund",
-        obstacle=_why_not_send,
-        run=_send_refund,
-        form=forms.RefundForm,
-        warning=_("The gateway returns this money to the customer. This cannot be undone."),
-    ),
     "settle_refund": Button(
         label=_("Settle the refund"),
         obstacle=_why_not_settle,
@@ -187,6 +179,14 @@ BUTTONS = {
             "Look in the gateway's panel first, and wait if it shows the refund as still under way. "
             "If you call a refund failed that the gateway made, the customer could be refunded twice."
         ),
+    ),
+    "send_refund": Button(
+        label=_("Refund through the gateway"),
+        permission="refund",
+        obstacle=_why_not_send,
+        run=_send_refund,
+        form=forms.RefundForm,
+        warning=_("The gateway returns this money to the customer. This cannot be undone."),
     ),
     "refund": Button(
         label=_("Mark refunded"),

@@ -354,7 +354,7 @@ _DIFFERENCE = re.compile(r"(\w+): (.*?) ≠ (.*?)(?:; (?=\w+: .* ≠ )|$)")
 _DIFFERENCES = {
     "amount": _("The shop asked for %(ours)s, but the payment is for %(theirs)s."),
     "currency": _("The shop asked for the currency %(ours)s, but the payment is in %(theirs)s."),
-    "environment": _("The attempt's environment is “%(ours)s”, but the payment's is “%(theirs)s”."),
+    "environment": _("The shop expects the environment “%(ours)s”, but the payment's is “%(theirs)s”."),
     "external_order_id": _("The attempt's order id at OBH is %(ours)s, but the payment's is %(theirs)s."),
     "order_number": _("The shop sent the order number %(ours)s, but the payment's is %(theirs)s."),
 }
