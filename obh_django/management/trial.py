@@ -18,15 +18,16 @@ from obh_django.services import calls, checkout
 from obh_django.services.calls import NO_ANSWER, Wait
 from obh_django.services.transactions import write_alias
 
-#: Card networks have a minimum of their own, which no bank's guide states.
+#: Card networks have a minimum of their own, which no gateway's guide states.
 SMALLEST_AMOUNT = 10_000
 POLL_SECONDS = 0.5
-#: What the app assumes of every bank, beside each one's own `assumptions`.
+#: What the app assumes of every gateway, beside each one's own `assumptions`.
 _ASSUMED: dict[str, TrialStep | None] = {
-    "The bank accepts this account's credentials, address and request.": "open",
+    "The gateway accepts this account's credentials, address and request.": "open",
     "Its callback reaches the shop, and can be read.": "callback",
     "Its answer to a verify matches the payment.": "verify",
     "A second verify is answered as paid, so a lost answer costs nothing.": "repeat",
+    "A cancel reaches the shop, and leaves its order free to be paid.": "cancel",
 }
 
 
@@ -94,10 +95,29 @@ class Trial:
             passed["inquiry"] = can_inquire and self._ask("inquire", purchase, attempt) is Inquiry.PAID
         return {step for step, has_passed in passed.items() if has_passed}
 
+    def problem_with_cancel(self, attempt: PaymentAttempt) -> str | None:
+        """This also asks about it as about a customer who walked away, whose order must not stay held either."""
+        if attempt.outcome != Outcome.UNPAID:
+            return f"The payment ended as {attempt.status}, so it shows nothing about a cancel."
+        session = attempt.read_sessions().filter(state=SessionState.UNPAID).last()
+        if session is None or not session.callbacks:
+            return "No callback said that the payment was cancelled."
+        purchase = replace(session.purchase(), data=session.opening_data or {})
+        if not self.bank.can_inquire(purchase):
+            return None
+        answer = self._ask("inquire", purchase, attempt)
+        if answer is Inquiry.PAID:  # At some gateways only a verify tells.
+            answer = self._ask("verify", purchase, attempt)
+        if isinstance(answer, Paid):
+            return "The gateway has kept money for the cancelled payment. Return it from the gateway's panel."
+        if answer is None:
+            return "The gateway does not say that the payment was never made, so such an order may stay held."
+        return None
+
     def sum_up(self, steps: set[TrialStep]) -> None:
         assumed = {**_ASSUMED, **self.bank.assumptions}
         if self.bank.verify_within:
-            assumed["The bank returns money that is not verified."] = None
+            assumed["The gateway returns money that is not verified."] = None
         if self.national_id:
             assumed["Another person's card is refused. Run this again, and try to pay with one."] = None
         for heading, is_confirmed in (

@@ -11,7 +11,6 @@ from datetime import timedelta
 from importlib import import_module
 
 import pytest
-import responses
 from django.core.management import call_command
 from django.test import override_settings
 
@@ -87,9 +86,7 @@ def test_the_kit_hides_its_real_credentials_with_or_without_a_stand_in(acme, sta
 def test_obh_check_follows_a_payment_through_it_and_hides_its_key(obh, settings, monkeypatch):
     obh.use_bank("acme")
     monkeypatch.setattr(trial.time, "sleep", lambda seconds: obh.open_tab(attempts().get()).pay().come_back())
-    with responses.RequestsMock(passthru_prefixes=("http://127.0.0.1",)) as shop:
-        shop.post(re.compile("http://testserver/"), status=404)
-        call_command("obh_check", stdout=(report := io.StringIO()))
+    call_command("obh_check", stdout=(report := io.StringIO()))
     call_command("obh_check", "--pay", "acme", stdout=(transcript := io.StringIO()))
     assert re.search("Acme: .* try --pay", report.getvalue())
     assert transcript.getvalue().count('{"key": "[secret]"') == len(obh.calls) - 1 == 3

@@ -1,3 +1,5 @@
+import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -5,17 +7,21 @@ from urllib.parse import urljoin, urlsplit
 from uuid import uuid4
 
 import requests
+from django.conf import settings
+from django.core import mail
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
-from django.urls import NoReverseMatch, reverse
+from django.test import Client
+from django.urls import NoReverseMatch, get_script_prefix, reverse
 
-from obh_django import accounts, checks, services, validation
+from obh_django import accounts, checks, conf, services, validation
 from obh_django.accounts import Account
 from obh_django.exceptions import CheckoutError
 from obh_django.management.trial import Trial
-from obh_django.models import Outcome
+from obh_django.models import Outcome, PaymentAttempt
 from obh_django.providers import Bank, registry
+from obh_django.providers.bank import TrialStep
 from obh_django.providers.obh import Finance, Hosted
 from obh_django.providers.provider import Provider
 from obh_django.services import calls, monitoring
@@ -40,10 +46,10 @@ class Command(BaseCommand):
             "--pay",
             type=str.lower,
             choices=list(registry.BANKS),
-            help="Follow one real payment through this bank.",
+            help="Follow one real payment through this gateway, and then, if you wish, a cancelled one.",
         )
-        add("--amount", metavar="RIALS", help="With --pay. The default is the smallest that a bank takes.")
-        add("--mobile", help="With --pay, for a bank that needs the customer's mobile.")
+        add("--amount", metavar="RIALS", help="With --pay. The default is the smallest that a gateway takes.")
+        add("--mobile", help="With --pay, for a gateway that needs the customer's mobile.")
         add("--national-id", help="With --pay. Only a card of this person should be able to pay.")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -77,14 +83,22 @@ class Command(BaseCommand):
             if not problems:
                 self.run_step(partial(self.check_account, account))
             self.stdout.write("")
-        self.line("retry-pending", self.worker_state())
+        self.line("Recovery", self.recovery_state())
 
-    def worker_state(self) -> str:
+    def recovery_state(self) -> str:
         try:
             problem = monitoring.worker_problem(monitoring.last_pass())
         except DatabaseError:
             return "unknown, since the database cannot be read. Run migrate."
-        return self.style.WARNING(f"{problem} Keep it running.") if problem else self.style.SUCCESS("it runs")
+        if not problem:
+            return self.style.SUCCESS("it runs")
+        if conf.auto_retry():
+            advice = (
+                "A web process starts it at its first request, so open a page of the shop and check again."
+            )
+        else:
+            advice = "OBH_AUTO_RETRY is off, so keep retry-pending running."
+        return self.style.WARNING(f"{problem} {advice}")
 
     def check_account(self, account: Account) -> None:
         registry.validate(account)
@@ -95,32 +109,39 @@ class Command(BaseCommand):
             self.check_hosted(account)
 
     def check_way_back(self, account: Account) -> None:
-        """A browser follows a redirect with a GET, which drops all that the bank had posted."""
+        """A callback that does not reach the app is a paid customer who is never served."""
         url = account.site_url(f"callback/{uuid4()}/")
+        if _is_stopped_in_maintenance(urlsplit(url).path):
+            problem = "In maintenance mode the shop would turn away customers who have paid."
+            pattern = f"^{_app_path(urlsplit(account.site_url('')).path)}"
+            self.fail(f"{problem} Add {pattern!r} to MAINTENANCE_MODE_IGNORE_URLS.", 2)
         try:
-            answer = requests.post(url, {"obh_check": "1"}, timeout=account.timeout(), allow_redirects=False)
+            status, location = _post_callback(url, account.timeout())
         except requests.RequestException as error:
             problem = f"not tested, since this server cannot reach the shop ({type(error).__name__})"
             return self.line("The way back", self.style.WARNING(problem))
-        if answer.is_redirect:
-            target = one_line(answer.headers["Location"], 200).partition("callback/")[0]
+        if status == 404:  # The app's answer about a session that does not exist.
+            self.line("The way back", self.style.SUCCESS("callbacks are not redirected"))
+        elif location:
+            # A browser follows a redirect with a GET, which drops all that the gateway had posted.
+            target = one_line(location, 200).partition("callback/")[0]
             problem = (
                 f"The shop redirects callbacks to {target}, which empties them, so no payment can be taken."
             )
             self.fail(
                 f"{problem} Set {account.label('RETURN_URL')} to the address that needs no redirect.", 2
             )
-        elif answer.status_code != 404:  # The app's answer about a session that does not exist.
-            self.fail(
-                f"The shop answers a callback with HTTP {answer.status_code}. Let every POST reach the app.",
-                1,
+        elif status == 503:
+            problem = (
+                "The shop answers a callback with HTTP 503, as in maintenance mode or without its database."
             )
+            self.fail(f"{problem} Exempt {account.site_url('')} from maintenance mode.", 1)
         else:
-            self.line("The way back", self.style.SUCCESS("callbacks are not redirected"))
+            self.fail(f"The shop answers a callback with HTTP {status}. Let every POST reach the app.", 1)
 
     def check_banks(self, account: Account, banks: list[Bank]) -> None:
-        self.line("Domain", f"{urlsplit(account.site_url('')).hostname} (register it with each bank)")
-        self.line("Callback", f"{account.site_url('callback/')}<id>/ (where a bank asks for one)")
+        self.line("Domain", f"{urlsplit(account.site_url('')).hostname} (register it with each gateway)")
+        self.line("Callback", f"{account.site_url('callback/')}<id>/ (where a gateway asks for one)")
         self.check_way_back(account)
         caller = (
             f"the proxy in {account.label('BANK_PROXY')}"
@@ -179,24 +200,47 @@ class Command(BaseCommand):
         self.say(
             f"A {trial.account.environment()} payment through {trial.bank.name}. Secrets and card data are removed."
         )
-        attempt = trial.open(
-            amount=options["amount"], mobile=options["mobile"], national_id=options["national_id"]
-        )
-        if attempt.is_open:
-            self.say(f"Open this link, and pay {rials(attempt.amount)}:\n\n    {attempt.checkout_url}\n")
-            self.say("Waiting. After Ctrl-C, retry-pending finishes the payment.")
-            trial.follow(attempt)
+        details = {name: options[name] for name in ("amount", "mobile", "national_id")}
+        attempt = trial.open(**details)
+        self.follow(trial, attempt, f"pay {rials(attempt.amount)}")
         steps = trial.confirmed_steps(attempt)
         if attempt.outcome != Outcome.PAID:
             reasons = "".join(f" ({reason}: {detail})" for reason, detail in attempt.review_reasons.items())
             self.fail(f"The trial ended as {attempt.status}{reasons}, and does not count as paid.", 1)
-        elif "repeat" not in steps:
+            return trial.sum_up(steps)
+
+        if "repeat" not in steps:
             self.fail(
-                "The bank did not confirm the payment a second time, so a lost answer would go to staff.", 1
+                "The gateway did not confirm the payment a second time, so a lost answer would go to staff.",
+                1,
             )
-        if attempt.outcome == Outcome.PAID:
-            self.say(f"Paid, as order {attempt.order_id}. It is in the admin, where it can be refunded.")
-        trial.sum_up(steps)
+        self.say(f"Paid, as order {attempt.order_id}. It is in the admin, where it can be refunded.")
+        try:
+            if self.wants_to_cancel():
+                steps |= self.cancel(trial, trial.open(**details))
+        finally:  # Ctrl-C must not cost what the real payment has shown.
+            trial.sum_up(steps)
+
+    def wants_to_cancel(self) -> bool:
+        reason = "A payment cannot show how the gateway speaks of one that was never made."
+        if not sys.stdin.isatty():
+            self.say(f"{reason} In a terminal, this command offers to follow a cancelled one too.")
+            return False
+        return not input(f"{reason} Follow a cancelled one too? [Y/n] ").strip().lower().startswith("n")
+
+    def cancel(self, trial: Trial, attempt: PaymentAttempt) -> set[TrialStep]:
+        self.follow(trial, attempt, "cancel on the gateway's page")
+        if problem := trial.problem_with_cancel(attempt):
+            self.fail(f"{problem} Its order is {attempt.order_id}.", 1)
+            return set()
+        self.say("Cancelled. Such an order can be paid again.")
+        return {"cancel"}
+
+    def follow(self, trial: Trial, attempt: PaymentAttempt, task: str) -> None:
+        if attempt.is_open:
+            self.say(f"Open this link, and {task}:\n\n    {attempt.checkout_url}\n")
+            self.say("Waiting. After Ctrl-C, the shop finishes the payment by itself.")
+            trial.follow(attempt)
 
     def fail(self, message: str, status: int) -> None:
         self.failures.append((status, message))
@@ -215,3 +259,29 @@ def _return_path() -> str:
         return reverse("obh:return")
     except NoReverseMatch:  # A per-host URLconf may include it.
         return "/<where obh_django.urls is included>/return/"
+
+
+def _post_callback(url: str, timeout: float) -> tuple[int, str]:
+    """The status of the shop's answer, and where it redirects to."""
+    fields, parts = {"obh_check": "1"}, urlsplit(url)
+    answer: Any
+    if hasattr(mail, "outbox"):  # In a test run the shop is this process, and nothing may leave the machine.
+        answer = Client(raise_request_exception=False).post(
+            _app_path(parts.path), fields, secure=True, headers={"Host": parts.netloc}
+        )
+    else:
+        answer = requests.post(url, fields, timeout=timeout, allow_redirects=False)
+    return answer.status_code, answer.headers.get("Location", "")
+
+
+def _is_stopped_in_maintenance(path: str) -> bool:
+    """Whether django-maintenance-mode would answer this path itself, on the day when it is switched on."""
+    if "maintenance_mode.middleware.MaintenanceModeMiddleware" not in (settings.MIDDLEWARE or ()):
+        return False
+    exempt = getattr(settings, "MAINTENANCE_MODE_IGNORE_URLS", None) or ()
+    return not any(re.match(getattr(each, "pattern", str(each)), _app_path(path)) for each in exempt)
+
+
+def _app_path(path: str) -> str:
+    """As Django's URLs see it, without the site's script prefix."""
+    return "/" + path.removeprefix(get_script_prefix()).lstrip("/")
