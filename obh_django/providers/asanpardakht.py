@@ -72,7 +72,7 @@ class AsanPardakht(Bank):
         "The callback of a payment has PayGateTranID.": "callback",
         "The callback of a cancel has some field, but no PayGateTranID or an empty one.": None,
         "TranResult states the token, the amount and the order number of a payment.": "verify",
-        "Verify and then Settlement make the bank keep the money.": "verify",
+        "Verify and then Settlement make the gateway keep the money.": "verify",
         "A repeated Verify is answered with 472, 473 or 475, and a repeated Settlement with 474 or 476.": "repeat",
         "TranResult still finds a payment after it is verified.": "repeat",
         "472 from TranResult covers a cancel and an open page alike, so it is not final.": None,

@@ -195,7 +195,7 @@ def _cleaned(bank: Bank, result: Any) -> object:
 _MEANINGS: dict[type, str] = {
     Returned: "The money has gone back to the customer.",
     Expired: "It is too late to verify.",
-    Declined: "The bank declined the request.",
+    Declined: "The gateway declined the request.",
 }
 
 

@@ -1,4 +1,4 @@
-"""The stand-ins' pages. Each is in English and Persian, and says that it is fake."""
+"""The stand-ins' pages. Each is in English and Persian, and says that it is no real gateway."""
 
 import json
 from html import escape
@@ -11,7 +11,7 @@ _PAGE = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,">
-<title>Fake bank</title>
+<title>Stand-in gateway</title>
 <style>
   body {{ margin: 0; background: #fff8e1; color: #222; font: 1rem/1.6 system-ui, sans-serif; text-align: center }}
   header {{ padding: .8rem; background: #222; color: #ffd54f; font-weight: 700 }}
@@ -33,7 +33,7 @@ _PAGE = """<!doctype html>
 </html>
 """
 _PERSIAN = {
-    "FAKE BANK: a stand-in for testing. No real money moves.": "بانک ساختگی، فقط برای آزمایش. پولی جابه‌جا نمی‌شود.",
+    "STAND-IN GATEWAY, for testing. No real money moves.": "درگاه آزمایشی، فقط برای آزمایش. پولی جابه‌جا نمی‌شود.",
     "Pay": "پرداخت",
     "Cancel": "انصراف",
     "Use another person's card": "پرداخت با کارت شخص دیگر",
@@ -183,7 +183,7 @@ def _table(rows: list[dict[str, str]]) -> str:
 
 
 def _page(content: str, status: int = 200) -> Response:
-    banner = _say("FAKE BANK: a stand-in for testing. No real money moves.")
+    banner = _say("STAND-IN GATEWAY, for testing. No real money moves.")
     return Response(status, _PAGE.format(banner=banner, content=content).encode(errors="replace"))
 
 

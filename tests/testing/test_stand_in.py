@@ -73,7 +73,7 @@ def test_the_bank_is_marked_fake_and_sends_the_webhook_before_the_redirect(obh, 
     obh.server.ledger.deliver = lambda body, headers: webhooks.append(body)
     url = create(description="<b>Tea</b>")[1]["checkoutUrl"]
     page = http.get(url).text
-    assert "FAKE BANK" in page
+    assert "STAND-IN GATEWAY" in page
     assert "<b>" not in page
     response = http.post(url, {"action": "cancel"}, allow_redirects=False)
     assert (response.status_code, response.headers["Location"].endswith("&status=failed")) == (303, True)

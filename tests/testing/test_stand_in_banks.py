@@ -184,7 +184,7 @@ def test_a_page_needs_the_shops_referer_and_opens_once(shop):
     assert shop.page(token, {}).status_code == 403
     assert shop.page(token, {"Referer": "http://other.test/"}).status_code == 403
     page = shop.page(token)
-    assert all(words in page.text for words in ("FAKE BANK", "۵۰٬۰۰۰ ریال"))
+    assert all(words in page.text for words in ("STAND-IN GATEWAY", "۵۰٬۰۰۰ ریال"))
     assert "<b>" not in page.text
     assert shop.page(token).status_code == 410
 
