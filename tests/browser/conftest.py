@@ -79,7 +79,7 @@ class Demo:
     def bank_payments(self, order):
         """What the banks know of an order, oldest first."""
         sql = """SELECT bank, token || long_token FROM obh_django_banksession AS s JOIN obh_django_paymentattempt AS a
-            ON a.id = s.attempt_id WHERE order_id = ? AND state != 'unopened' ORDER BY s.id"""
+            ON a.id = s.attempt_id WHERE order_id = ? ORDER BY s.id"""
         sessions, banks = self.rows(sql, str(order)), self.ledger()["banks"]
         return [banks[bank][token] | {"bank": bank} for bank, token in sessions]
 
@@ -99,7 +99,7 @@ class Demo:
     def recover(self):
         """End every fault, and let the shop know at once."""
         self.fault()
-        self.rows("DELETE FROM obh_django_providerstate")
+        self.rows("DELETE FROM obh_django_breaker")
 
     def _control(self, method, path, **options):
         with requests.Session() as session:
