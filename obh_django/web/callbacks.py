@@ -48,7 +48,8 @@ def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
             is_new = _store(request, session)
             break
         except BadCallback as problem:
-            log(logging.WARNING, "Refused a callback: %s", str(problem), attempt=session and session.attempt)
+            attempt = session.attempt if session else None
+            log(logging.WARNING, "Refused a callback: %s", str(problem), attempt=attempt)
             return pages.bad_callback(session, status=400)
         except DatabaseError as error:
             _close_connections()
@@ -56,12 +57,16 @@ def callback(request: HttpRequest, public_id: UUID) -> HttpResponse:
                 return _ask_to_resend(request, session, public_id, error)
             time.sleep(SECONDS_BETWEEN_TRIES)
 
+    return _verify_and_redirect(request, session, is_new)
+
+
+def _verify_and_redirect(request: HttpRequest, session: BankSession, is_new: bool) -> HttpResponse:
     attempt, url = session.attempt, ""
     try:
         visits.after_callback(attempt, is_new)
-        url = redirects.redirect_url(
-            request, attempt, situations.of_tab(attempt, attempt.session(session.pk))
-        )
+        if not redirects.is_old(attempt):  # A callback's URL may be in a log, as a reference is.
+            situation = situations.of_session(attempt, attempt.session(session.pk))
+            url = redirects.redirect_url(request, attempt, situation)
     except (ImproperlyConfigured, DatabaseError) as error:  # The callback is stored, so it can wait.
         log_trouble(error, attempt)
     # Never a page: a reload would repeat the callback, and a shop's layout needs the cookies that a GET brings.

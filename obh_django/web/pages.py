@@ -11,7 +11,7 @@ from django.template.loader import render_to_string
 from django.utils import translation
 from django.utils.cache import add_never_cache_headers
 
-from obh_django.models import BankSession, Outcome, PaymentAttempt, SessionState
+from obh_django.models import BankSession, Outcome, PaymentAttempt, SessionState, Status
 from obh_django.providers.registry import BANKS
 from obh_django.services.gateways import can_choose_another
 from obh_django.services.openings import BankPage
@@ -54,8 +54,9 @@ def outcome(
         check_url = attempt.get_absolute_url()
 
     offers_another_bank = False
-    with suppress(ImproperlyConfigured):
-        offers_another_bank = situation == Situation.UNAVAILABLE and can_choose_another(attempt)
+    if not other and (situation == Situation.UNAVAILABLE or attempt.status == Status.REJECTED):
+        with suppress(ImproperlyConfigured):
+            offers_another_bank = can_choose_another(attempt)
     tries = attempt.number - 1 + len(attempt.shown_sessions)
     with in_language_of(attempt):
         return page(

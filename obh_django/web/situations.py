@@ -133,10 +133,6 @@ def of_session(attempt: PaymentAttempt, session: BankSession) -> Situation:
     return Situation.UNCONFIRMED if session.keeps_money else Situation.NOT_TAKEN
 
 
-def of_tab(attempt: PaymentAttempt, session: BankSession | None) -> Situation:
-    return of_session(attempt, session) if session else of_attempt(attempt)
-
-
 def is_payable(attempt: PaymentAttempt) -> bool:
     """A bad setting does not end an attempt: it can be paid once the shop has mended it."""
     try:

@@ -81,7 +81,7 @@ def _customer_return(request: HttpRequest) -> HttpResponse:
             attempt, may_have_paid=request.GET.get("status") in ("pending", "completed")
         )
     session = {str(each.public_id): each for each in attempt.sessions}.get(request.GET.get("session", ""))
-    situation = situations.of_tab(attempt, session)
+    situation = situations.of_session(attempt, session) if session else situations.of_attempt(attempt)
     if (
         is_unheard and situation == Situation.UNPAID
     ):  # "Not paid" would be a guess that invites a second payment.

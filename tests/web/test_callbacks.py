@@ -1,5 +1,7 @@
 """A callback is hard to lose, and signs nobody out."""
 
+import sqlite3
+import threading
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -41,6 +43,19 @@ def test_a_callback_waits_for_the_database(obh, statements):
     with database_refusing(statements, times=1):
         assert tab.come_back().url == "/thanks/"
     assert obh.kept() == 50_000
+
+
+@commits
+def test_a_callback_outlasts_the_timeout_of_a_busy_sqlite_file(obh):
+    connection = connections[router.db_for_write(PaymentAttempt)]
+    if connection.vendor != "sqlite":
+        pytest.skip("It locks an SQLite file.")
+    _, tab = paid_tab(obh)
+    connection.cursor().execute("PRAGMA busy_timeout = 0")
+    rival = sqlite3.connect(connection.settings_dict["NAME"], check_same_thread=False)
+    rival.execute("BEGIN IMMEDIATE")
+    threading.Timer(0.3, rival.close).start()
+    assert (tab.come_back().url, obh.kept()) == ("/thanks/", 50_000)
 
 
 @commits
@@ -114,3 +129,11 @@ def test_no_answer_to_a_callback_sets_a_cookie_or_runs_a_context_processor(obh, 
     assert [each.status_code for each in answers] == [400, 404, 405, 503, 302]
     assert [each.cookies for each in answers] == [{}] * 5
     assert set(client.get("/obh/webhook/").cookies) == {"sessionid", "visitor"}
+
+
+def test_an_old_callback_leads_to_no_page_of_the_shops(obh, client, clock):
+    _, tab = paid_tab(obh)
+    assert tab.come_back().url == "/thanks/"
+    clock.advance(days=400)
+    page = client.get(tab.come_back().url)
+    assert ("was received" in page.text, "/thanks/" in page.text) == (True, False)

@@ -82,6 +82,17 @@ def the_only_bank_is_down(obh, clock, order):
     return prepare(order, gateway="mellat", **URLS).get_absolute_url()
 
 
+@ends("unpaid", says=["through Mellat is not", "nothing was charged", "Choose another bank"], never=[RELOADS])
+def the_chosen_bank_stays_busy(obh, clock, order):
+    obh.use_bank("sadad", "mellat")
+    obh.inject("provider_error", times=None, provider="mellat")
+    url = prepare(order, gateway="mellat", **URLS).get_absolute_url()
+    for _ in range(3):
+        browse("GET", url)
+        clock.advance(minutes=1)
+    return url
+
+
 @ends("review", says=["staff need to check", WARNS], never=[RELOADS])
 def hosted_obh_has_a_conflict(obh, clock, order):
     obh.use_bank()
