@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -14,11 +15,11 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
 from obh_django import services
+from obh_django.exceptions import ReconciliationError
 from obh_django.models import BankSession, Refund
-from obh_django.providers.registry import BANKS
 from obh_django.testing.banks import built_in
 from tests.books.reports import AMOUNT, HEADER, SETTLED, STATUS, STRANGER, changed, headed, row_of, session
-from tests.helpers import attempts, commits, start
+from tests.helpers import attempts, commits, run_worker, start
 
 
 def test_a_removed_an_added_and_a_changed_line_are_exactly_what_is_shown(rows, run):
@@ -58,7 +59,7 @@ def stand_ins_report(obh, bank, month="1405/08"):
 @commits
 @pytest.mark.slow
 @pytest.mark.parametrize("bank", [each.code for each in built_in()])
-def test_last_months_true_report_agrees_by_any_of_its_numbers(obh, go_to, compare, refusal, bank):
+def test_last_months_true_report_agrees_by_any_of_its_numbers(obh, go_to, clock, compare, refusal, bank):
     obh.use_bank(bank)
     details = {"amount": 1_000_000, "gateway": bank, "customer_mobile": "09123456789"}
     go_to("1405/07/30", hours=23, minutes=50)
@@ -69,8 +70,13 @@ def test_last_months_true_report_agrees_by_any_of_its_numbers(obh, go_to, compar
     tab.pay().come_back()
     obh.fail(start("cancelled", **details))
     refunded = obh.pay(start("refunded", **details))
-    if BANKS[bank].defines("refund"):
+    with suppress(ReconciliationError):  # Not every gateway refunds, and fewer refund a part.
         services.refund_payment(refunded)
+    with suppress(ReconciliationError):
+        services.refund_payment(obh.pay(start("part", **details)), amount=300_000)
+    obh.open_tab(start("walked-away", **details))
+    obh.open_tab(start("closed-the-tab", **details)).pay()
+    run_worker(clock, 120, step=40)
     attempt = start("twice", **details)
     tabs = [obh.open_tab(attempt), obh.open_tab(attempt)]
     for tab in [each.pay() for each in tabs]:
@@ -80,18 +86,34 @@ def test_last_months_true_report_agrees_by_any_of_its_numbers(obh, go_to, compar
     go_to("1405/09/02")
     obh.pay(start("later", **details))
 
+    assert bank != "mellat" or Refund.current().filter(status="succeeded").count() == 2
     report = stand_ins_report(obh, bank)
+    kept = attempts().filter(status="completed", refunded_at=None).exclude(order_id__in=["earlier", "later"])
     matched, differences = compare(report, bank=bank)
-    assert (matched in (3, 4), differences) == (
-        True,
-        [],
-    )  # A gateway may list a refunded payment as reversed.
+    assert differences == []
+    assert matched - kept.count() in (
+        0,
+        1,
+    )  # A gateway may list the refunded payment as kept, or as reversed.
     assert "another period" in refusal(stand_ins_report(obh, bank, "1405/09"), bank=bank)
 
     _headings, *rows = csv.reader(io.StringIO(report.decode()))
     # The token, the receipt and the reference number. A token that is too long for an index is not looked up.
     for column in (1, 2, 3) if session("first").token else (2, 3):
         assert compare([[row[column], *row[4:6]] for row in rows], bank=bank)[1] == [], column
+
+
+@commits
+def test_a_true_report_agrees_at_a_gateway_that_keeps_a_second_tabs_money(obh, go_to, compare, settings):
+    obh.use_bank("zibal")
+    settings.OBH_ZIBAL_LAZY = "false"
+    go_to("1405/08/10")
+    attempt = start("twice")
+    tabs = [obh.open_tab(attempt), obh.open_tab(attempt)]
+    for tab in [each.pay() for each in tabs]:
+        tab.come_back()
+    obh.fail(start("cancelled"))
+    assert compare(stand_ins_report(obh, "zibal"), bank="zibal") == (2, [])
 
 
 def test_a_gateways_days_are_irans_whatever_the_shops_are(obh, rows, go_to, compare, settings):
@@ -154,7 +176,7 @@ def test_our_payments_commonest_status_means_kept_unless_it_raises_a_doubt(rows,
     report = with_status("Done")
     report[2][STATUS] = "Undone"
     assert compare(report) == (2, [("only_here", "b", 3)])
-    assert "The statuses in the report: “Done” (2) · “Undone” (1)." in run(report)[1]
+    assert re.search("The statuses in the report: “.Done.” .2. · “.Undone.” .1.", run(report)[1])
     for status in ("پرداخت شده - تاییدنشده", "برگشت خورده سیستمی", "Pending"):
         assert compare(with_status(status))[0] == 0
 

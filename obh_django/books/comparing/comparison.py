@@ -157,7 +157,7 @@ class _Walk:
             return Cause.OTHER_PERIOD
         if line.rials != held.amount:
             return Cause.INCOMPLETE if line.rials is None else Cause.AMOUNT
-        if held.state == SessionState.TAKEN and line.refunded > held.refunded:
+        if held.state == SessionState.TAKEN and line.refunded and abs(line.refunded) > held.refunded:
             return Cause.REFUND
         self.result.matched += 1
         self.result.matched_rials += held.amount

@@ -25,7 +25,7 @@ class Line:
     #: What its statuses mean. It is empty if nothing speaks against the payment.
     meanings: set[str]
     #: The rials that a column of refunds gives.
-    refunded: Decimal | int
+    refunded: Decimal | None
 
     def tidied(self) -> Line:
         """Fit to be shown. Only differences are, which spares the other lines the cost."""
@@ -58,7 +58,7 @@ class LineReader:
         """None for a title, a total or an empty row. `name` is its identifier, and `held` the session that it names."""
         amount, rials = self._amount(row, held)
         column = self.layout.refunded
-        refunded = abs(cells.rials(column.of(row), column.unit) or 0) if column else 0
+        refunded = cells.rials(column.of(row), column.unit) if column else None
         meanings, status = statuses.read(row, self.layout.statuses)
         line = Line(number, self.layout.identifier.of(row), amount, status, rials, meanings, refunded)
         if held is None and self._is_title_or_total(row, name, line):

@@ -65,10 +65,8 @@ class Comparison:
         if layout.refunded:
             yield _("Column %(column)s has what was refunded, in %(unit)s.") % _with_unit(layout.refunded)
         if any(self.statuses):
-            met = [
-                f"“{one_line(text, 60)}” ({_count(count)})"
-                for text, count in self.statuses.most_common(MOST_STATUSES)
-            ]
+            commonest = self.statuses.most_common(MOST_STATUSES)
+            met = [f"{_quoted(text)} ({_count(count)})" for text, count in commonest]
             more = ["…"] if len(self.statuses) > MOST_STATUSES else []
             yield _("The statuses in the report: %(statuses)s.") % {"statuses": " · ".join(met + more)}
         else:
@@ -136,6 +134,11 @@ def _as_row(each: Described) -> list[object]:
 
 def _with_unit(column: Column) -> dict[str, object]:
     return {"column": column, "unit": _("tomans") if column.unit == cells.TOMANS else _("rials")}
+
+
+def _quoted(text: str) -> str:
+    """Without the marks, Persian statuses in an English sentence are drawn beside each other's counts."""
+    return f"“\N{FIRST STRONG ISOLATE}{one_line(text, 60)}\N{POP DIRECTIONAL ISOLATE}”"
 
 
 def _count(number: int) -> str:

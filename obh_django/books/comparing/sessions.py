@@ -198,9 +198,8 @@ class Sessions:
         near = self._visible(BankSession.current()).filter(
             created_at__gte=scope.starts - _LONGEST_AT_GATEWAY, created_at__lt=scope.ends
         )
-        # The state is tested here, or SQLite's planner would choose its index and read every payment.
-        rows = near.filter(bank=self.bank).values_list("pk", "state").iterator()
-        pks = {pk for pk, state in rows if state in _WITH_MONEY}.difference(but_for)
+        paid = near.filter(bank=self.bank, state__in=_WITH_MONEY)
+        pks = set(paid.values_list("pk", flat=True)).difference(but_for)
         for batch in _batches(sorted(pks)):
             found = BankSession.current().filter(pk__in=batch).values_list(*_COLUMNS)
             yield from filter(scope.must_list, map(Held._make, found))
