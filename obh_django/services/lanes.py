@@ -14,16 +14,20 @@ class Lane:
 
     `find` gives the most urgent ids that are due, but for those in the set that it is passed. `run` makes its job no
     longer due, or else returns False. A thread keeps its database connection until it finds nothing more to do.
+    Every thread but the first is one of the `spare_threads` that all lanes share.
     """
 
     def __init__(
         self,
         find: Callable[[set[int]], list[int]],
         run: Callable[[int], bool],
-        size: int,
         on_error: Callable[[], None],
+        *,
+        size: int,
+        spare_threads: threading.Semaphore,
     ) -> None:
-        self.find, self.run, self.size, self.on_error = find, run, size, on_error
+        self.find, self.run, self.on_error = find, run, on_error
+        self.size, self.spare_threads = size, spare_threads
         self.queue: deque[int] = deque()
         self.running: set[int] = set()
         #: Jobs that are still due after their turn. They wait for the next pass.
@@ -42,7 +46,7 @@ class Lane:
         if self.size == 0:
             return self._drain()
         with self.changed:
-            if self.threads < self.size:
+            if self.threads == 0 or (self.threads < self.size and self.spare_threads.acquire(blocking=False)):
                 threading.Thread(target=self._drain_in_a_thread, name="obh-worker", daemon=True).start()
                 self.threads += 1
 
@@ -69,6 +73,8 @@ class Lane:
             except Exception:
                 self.on_error()
             self.threads -= 1
+            if self.threads:
+                self.spare_threads.release()
             self.changed.notify_all()
             connections.close_all()
             return None

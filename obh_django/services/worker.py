@@ -1,7 +1,7 @@
 """The worker does all that is due. `retry-pending` runs it, and so does a thread of each web process.
 
-Each provider has a lane of `workers` threads, reports go in hosted OBH's, and signals have one more. A thread holds one
-database connection, so the worker needs at most `workers` for each lane that has work, and one for its caller.
+Each provider has a lane of up to `workers` threads, reports go in hosted OBH's, and signals have one more. A thread
+holds a database connection. So the worker's peak is one for its caller, one for each lane, and three times `workers`.
 """
 
 import logging
@@ -137,10 +137,15 @@ class Worker:
         # Other threads cannot see a TestCase's transaction, nor an SQLite database that is in memory.
         is_private = database.in_atomic_block or (self.is_sqlite and database.is_in_memory_db())  # type: ignore[attr-defined]
         self.size = 0 if workers == 1 or is_private else workers
+        # A backlog at many gateways must not take all of the database's connections from the shop's pages.
+        self.spare_threads = threading.Semaphore(3 * workers)
         self.lanes: dict[str, Lane] = {}
         # SQLite has one writer at a time, and a signal holds that lock for as long as its receivers run.
         signal_threads = min(self.size, 1) if self.is_sqlite else self.size
-        self.signals = Lane(self._find_signals, self._deliver, signal_threads, self._note_error)
+        self.signals = self._lane(self._find_signals, self._deliver, signal_threads)
+
+    def _lane(self, find: Callable[[set[int]], list[int]], run: Callable[[int], bool], size: int) -> Lane:
+        return Lane(find, run, self._note_error, size=size, spare_threads=self.spare_threads)
 
     def begin_pass(self) -> None:
         self.began, self.allowance = timezone.now(), self.limit
@@ -150,9 +155,7 @@ class Worker:
         if self.size == 0:
             providers = {""}  # One thread has one lane, so that every provider's claims go first.
         for provider in providers - self.lanes.keys():
-            self.lanes[provider] = Lane(
-                partial(self._find_calls, provider), self._call, self.size, self._note_error
-            )
+            self.lanes[provider] = self._lane(partial(self._find_calls, provider), self._call, self.size)
         self.signals.begin_pass()
         for provider in providers:
             self.lanes[provider].begin_pass()
