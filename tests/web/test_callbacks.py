@@ -70,7 +70,7 @@ def test_past_the_deadline_it_is_logged_and_its_page_can_send_it_again(obh, clie
     assert (page.status_code, "tries again by itself" in page.text, obh.kept()) == (503, True, 0)
     (line,) = [each.message for each in caplog.records if "during a callback" in each.message]
     receipt = obh.banks[bank].payments[tab.token].receipt if bank == "mellat" else "none"
-    assert f"{attempt.bank_sessions.get().order_number}), paid, receipt {receipt}" in line
+    assert f"{fresh(attempt).sessions[0].order_number}), paid, receipt {receipt}" in line
 
     settings.OBH_DEADLINE = 25
     client.post(urlsplit(tab.way_back.url).path, Form(page).fields)

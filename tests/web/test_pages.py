@@ -94,7 +94,7 @@ def test_the_order_number_stands_in_for_a_reference_that_was_lost_with_an_answer
     usual = obh.pay(start("1"))
     obh.inject("lost_answer", on="verify")
     lost = obh.pay(start("2"))
-    number = str(lost.bank_sessions.get().order_number)
+    number = str(fresh(lost).sessions[0].order_number)
     template = Template("{% load obh %}{{ usual|bank_reference }} {{ lost|bank_reference }}")
     assert template.render(Context({"usual": usual, "lost": lost})) == f"{usual.reference_number} {number}"
     assert number in page_of(lost).text
@@ -136,7 +136,7 @@ def test_a_tab_whose_money_goes_back_is_told_when_and_that_the_order_is_paid(obh
     attempt, first, second = two_tabs(obh, bank)
     assert back_from(first.pay()).url == "/thanks/"
     page = back_from(second.pay()).text
-    taken, refused = attempt.bank_sessions.all()
+    taken, refused = fresh(attempt).sessions
     for text in ("was not taken", f"about {minutes} minutes", ALREADY_PAID):
         assert text in page
     assert (str(refused.order_number) in page) == (bank != "zarinpal")  # Zarinpal is never sent that number.

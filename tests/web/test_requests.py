@@ -28,7 +28,7 @@ def test_a_links_preview_opens_no_session(obh, client):
     obh.use_bank("mellat")
     attempt = prepare()
     assert client.head(attempt.get_absolute_url()).status_code == 200
-    assert (obh.calls, attempt.bank_sessions.count()) == ([], 0)
+    assert (obh.calls, len(fresh(attempt).sessions)) == ([], 0)
 
 
 def test_the_page_after_a_get_callback_can_be_reloaded_without_repeating_it(obh, client):
