@@ -1,111 +1,80 @@
-"""Follows the README in a new project outside the checkout, so that it cannot rot."""
+"""Follows the README outside the checkout, and holds the other pages to the code, so that they cannot rot."""
 
+import inspect
 import os
 import re
-import shlex
-import shutil
-import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
-import requests
 
+from obh_django import services, shortcuts
+from obh_django.testing import OBH
 from tests.helpers import ROOT, free_port, wait_until
+from tests.outside import run
+from tests.recipes.readme_shop import ENV, README, Customer, add_blocks, serving
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+PAGES = [
+    *ROOT.glob("*.md"),
+    *(page for folder in ("docs", "tests", "benchmarks") for page in ROOT.glob(f"{folder}/**/*.md")),
+]
 TEST_FILES = [*ROOT.glob("tests/**/test_*.py"), *ROOT.glob("obh_django/testing/contract/*.py")]
-README = (ROOT / "README.md").read_text()
-ENV = {
-    name: value for name, value in os.environ.items() if not name.startswith(("DJANGO_", "OBH_", "PYTHON"))
-}
 
 
-def run(*command, cwd, env=ENV):
-    result = subprocess.run(
-        command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    assert result.returncode == 0, result.stdout
-    return result.stdout
+class Terminal:
+    """Runs lines in a shell, and keeps the folder and the variables that they leave."""
 
+    def __init__(self, folder):
+        self.folder, self.state = folder, folder / "variables"
+        self.env = ENV | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
 
-def add_blocks(page, project):
-    for name, code in re.findall(r"```\w+\n\{?# (\S+\.(?:py|html))(?: #\})?\n(.*?)```", page, re.S):
-        (project / name).parent.mkdir(exist_ok=True)
-        with (project / name).open("a") as file:
-            file.write(f"\n{code}")
-
-
-def follow_the_readme(python, folder):
-    project, shop_port, obh_port = folder / "mysite", free_port(), free_port()
-    run(python, "-m", "django", "startproject", "mysite", cwd=folder)
-    run(python, "manage.py", "startapp", "shop", cwd=project)
-    add_blocks(README, project)
-    add_blocks((ROOT / "docs/recipes.md").read_text(), project)
-    shutil.copy(ROOT / "tests/recipe_checks.py", project / "shop/test_recipes.py")
-
-    *to_zarinpal, to_obh = (
-        dict(
-            pair.split("=")
-            for pair in line.replace(":8001", f":{obh_port}").replace(":8000", f":{shop_port}").split()
-        )
-        for line in re.findall(r"^export (.*)", README, re.M)
-    )
-    zarinpal, hosted = ENV | to_zarinpal[0] | to_zarinpal[1], ENV | to_obh | to_zarinpal[1]
-    *setup, refund = map(
-        shlex.split, re.findall(r"^python (manage\.py (?!startapp|runserver).*)", README, re.M)
-    )
-    output = "".join(run(python, *command, cwd=project, env=zarinpal) for command in setup)
-    written = README + (ROOT / "tests/recipe_checks.py").read_text()
-    assert int(re.search(r"Ran (\d+) tests", output)[1]) >= written.count("def test_")
-    run(python, *setup[-1], cwd=project, env=hosted)
-    run(python, "manage.py", "shell", "-c", "Order.objects.create(total=5)", cwd=project, env=zarinpal)
-
-    shop, stand_ins = f"http://127.0.0.1:{shop_port}", f"http://127.0.0.1:{obh_port}"
-
-    def pay(order, env):
-        with serving(python, f"manage.py runserver {shop_port} --noreload", project, env):
-            assert "Pay 25,000 tomans" in wait_until(lambda: answers(f"{shop}/orders/{order}/")).text
-            form = {"csrfmiddlewaretoken": browser.cookies["csrftoken"]}
-            bank = browser.post(f"{shop}/orders/{order}/", form, headers={"Referer": f"{shop}/"})
-            assert "Paid. Thank you!" in browser.post(bank.url, {"action": "pay"}).text
-            if env is zarinpal:
-                assert "The smallest amount" in browser.post(f"{shop}/orders/3/", form).text
-            assert browser.get(f"{shop}/static/obh_django/pages.css").ok
-
-    def answers(url):
-        with suppress(requests.ConnectionError):
-            return browser.get(url)
-
-    command = f"-m obh_django.testing --bank zarinpal --port {obh_port} --shop {shop}/obh/"
-    with serving(python, command, project, ENV), requests.Session() as browser:
-        browser.trust_env = False
-        wait_until(lambda: answers(stand_ins))
-        pay(1, zarinpal)
-        run(python, *refund, cwd=project, env=zarinpal)
-        pay(2, hosted)
-        ledger = browser.get(f"{stand_ins}/control/ledger").json()
-    assert [(each["amount"], each["refunded"]) for each in ledger["banks"]["zarinpal"].values()] == [
-        (250_000,) * 2
-    ]
-    assert [each["status"] for each in ledger["payments"].values()] == ["completed"]
-
-
-@contextmanager
-def serving(python, command, project, env):
-    with subprocess.Popen([python, *command.split()], cwd=project, env=env) as server:
-        try:
-            yield
-        finally:
-            server.terminate()
+    def type(self, lines):
+        output = run("bash", "-ec", f"{lines}\nenv -0 > {self.state}", cwd=self.folder, env=self.env)
+        self.env = dict(pair.split("=", 1) for pair in self.state.read_text().split("\0")[:-1])
+        self.folder = Path(self.env["PWD"])
+        return output
 
 
 @pytest.mark.slow
-def test_the_readmes_project_pays_through_zarinpal_or_hosted_obh_by_settings_alone(tmp_path):
-    follow_the_readme(sys.executable, tmp_path)
-    add_blocks((ROOT / "docs/testing.md").read_text(), tmp_path / "mysite")
-    pytest_run = (sys.executable, "-m", "pytest", "--ds", "mysite.settings", "shop/test_payments.py")
-    assert "1 passed" in run(*pytest_run, cwd=tmp_path / "mysite")
+def test_the_readme_pays_and_refunds_at_zarinpal_and_then_at_hosted_obh_in_one_terminal(tmp_path):
+    shop, stand_ins = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+    readme = README.replace("127.0.0.1:8000", shop).replace("127.0.0.1:8001", stand_ins)
+    _make, start, to_zarinpal, refund, to_obh, mark_refunded = re.findall(r"```sh\n(.*?)```", readme, re.S)
+    first_order, second_order = re.findall(r"<(http://\S+/orders/\d+/)>", readme)
+    terminal, log = Terminal(tmp_path), tmp_path / "runserver.log"
+    terminal.type(re.sub("pip install .*", "", start))
+    add_blocks(readme, terminal.folder)
+
+    def serve(lines):
+        *setup, runserver = lines.splitlines()
+        assert "obh_django.W" not in terminal.type("\n".join(setup))
+        command = (*runserver.split(), shop, "--noreload")
+        return serving(*command, cwd=terminal.folder, env=terminal.env, stderr=output)
+
+    command = re.search("start the stand-ins: `(.*?)`", readme)[1].split()
+    command += ["--port", stand_ins.partition(":")[2], "--shop", f"http://{shop}/obh/"]
+    with serving(*command, cwd=tmp_path, env=terminal.env), Customer() as customer, log.open("w") as output:
+        customer.visit(f"http://{stand_ins}/")
+        with serve(to_zarinpal):
+            assert "Pay 25,000 tomans" in customer.visit(first_order).text
+            assert "Paid. Thank you!" in customer.get(customer.pay(first_order)).text
+            assert customer.get(f"http://{shop}/static/obh_django/pages.css").ok
+        terminal.type(refund)
+        with serve(to_obh):
+            assert "Paid. Thank you!" in customer.get(customer.pay(second_order)).text
+            webhook = wait_until(lambda: re.search(r'POST /obh/webhook/ \S+" (\d+)', log.read_text()))
+            assert webhook[1].startswith("2")
+        terminal.type(mark_refunded)
+        ledger = customer.get(f"http://{stand_ins}/control/ledger").json()
+
+    [at_zarinpal], [at_obh] = ledger["banks"]["zarinpal"].values(), ledger["payments"].values()
+    assert (at_zarinpal["amount"], at_zarinpal["refunded"], at_obh["status"]) == (
+        250_000,
+        250_000,
+        "completed",
+    )
+    show = "print([(each.provider, each.refunded_amount) for each in PaymentAttempt.objects.all()])"
+    assert "[('zarinpal', 250000), ('obh', 250000)]" in terminal.type(f'python manage.py shell -c "{show}"')
 
 
 def test_the_persian_start_page_has_the_readmes_code():
@@ -113,11 +82,23 @@ def test_the_persian_start_page_has_the_readmes_code():
     assert blocks.findall((ROOT / "README.fa.md").read_text()) == blocks.findall(README) != []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_has_every_function_detail_check_and_call_of_the_kit():
+    twins = [name for name in vars(shortcuts) if name.endswith("checkout")]
+    expected = {
+        "api.md": [*services.__all__, *twins, *inspect.signature(services.prepare_payment).parameters],
+        "settings.md": re.findall(r"\b[EW]0\d\d\b", (ROOT / "obh_django/checks.py").read_text()),
+        "testing.md": [f"obh.{name}" for name in vars(OBH) if not name.startswith("_")],
+    }
+    for page, names in expected.items():
+        text = (ROOT / "docs" / page).read_text()
+        assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_the_tests_that_docs_name_exist(page):
     text = page.read_text()
-    for path, anchor in re.findall(r"\]\(([^)#:]+)#?([^)]*)\)", text):
-        target = page.parent / path
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", re.sub("(?s)```.*?```", "", text)):
+        target = page.parent / path if path else page
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)

@@ -1,4 +1,4 @@
-"""What docs/moving.md says about a hosted shop that adds a bank."""
+"""What docs/moving.md says about a hosted shop that adds a gateway."""
 
 import re
 from types import SimpleNamespace
@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from obh_django import services
+from obh_django.exceptions import CheckoutInProgress
 from obh_django.models import PaymentAttempt
 from tests.helpers import ROOT
 from tests.orders.models import Order
@@ -30,7 +31,9 @@ def test_a_payment_in_flight_ends_at_obh_and_only_new_ones_are_reported(
     hosted = start(order)
     obh.use_bank("zarinpal")
     settings.OBH_REPORTS = setting
-    assert (start(order), unfinished()) == (hosted, 1)
+    with pytest.raises(CheckoutInProgress):
+        start(order)
+    assert unfinished() == 1
     paid = [obh.pay(hosted), obh.pay(start(Order.objects.create()))]
     assert [(each.provider, each.outcome) for each in paid] == [("obh", "paid"), ("zarinpal", "paid")]
     obh.retry_pending()

@@ -1,5 +1,3 @@
-"""Copied into the README's project, to try docs/mobile.md there. No worker runs."""
-
 from django.contrib.auth.models import User
 from django.test import override_settings
 from rest_framework.test import APITestCase
@@ -15,7 +13,7 @@ class MobileTests(OBHTestMixin, APITestCase):
         return self.client.post(f"/app/orders/{order.pk}/pay/", headers={"Host": "api.example"})
 
     def status(self, urls):
-        PaymentAttempt.objects.update(polled_at=None)  # The app asks every few seconds.
+        self.obh.advance(seconds=3)  # The app asks every few seconds.
         answer = self.client.get(urls["status_url"]).json()
         return answer["outcome"], answer["can_pay"]
 

@@ -1,25 +1,25 @@
-"""Starts the deployment of docs/production.md from the page's own files, around the README's project."""
+"""Starts the smallest and the largest deployment of docs/production.md, around the README's shop."""
 
+import json
 import os
 import re
-import secrets
 import shlex
 import shutil
-import subprocess
+import sqlite3
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import urlsplit
 
 import pytest
-import requests
 
 from obh_django.testing.standalone import serve_shop
 from tests.helpers import ROOT, free_port, wait_until
-from tests.test_docs import ENV, README, add_blocks, run
+from tests.outside import run
+from tests.recipes.readme_shop import ENV, Customer, add_blocks, make_shop, manage, section, serving
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +35,26 @@ http {
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
     include etc/nginx/sites-enabled/shop;
 }
+"""
+#: A row for each fulfilment, so that a second would show.
+SHIPPING = """
+```python
+# shop/models.py
+class Shipment(models.Model):
+    order = models.ForeignKey(Order, models.PROTECT)
+```
+```python
+# shop/views.py
+from pathlib import Path
+
+
+@receiver(payment_completed)
+def ship(attempt, **kwargs):
+    attempt.order.shipment_set.create()
+    if Path("fail-once").exists():
+        Path("fail-once").unlink()
+        raise ConnectionError("The warehouse is closed.")
+```
 """
 
 
@@ -62,9 +82,7 @@ class Server:
         for folder in ("srv/shop", "etc/ssl/shop", "var/run/postgresql", "var/log/postgresql"):
             (self.root / folder).mkdir(parents=True)
             (self.root / folder).chmod(0o777)
-        run(sys.executable, "-m", "django", "startproject", "mysite", ".", cwd=self.project)
-        run(sys.executable, "-m", "django", "startapp", "shop", cwd=self.project)
-        add_blocks(README, self.project)
+        make_shop(self.project)
         for name, text in re.findall(r"```\w+\n# /(\S+)\n(.*?)```", GUIDE, re.S):
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             with (self.root / name).open("a") as file:
@@ -77,19 +95,17 @@ class Server:
 
         own = dict(line.split("=") for line in (self.project / "shop.env").read_text().splitlines())
         self.env = ENV | own | {f"OBH_{name}": value for name, value in bank_settings.items()}
-        self.env |= {"PYTHONPATH": str(ROOT), "HOME": str(self.root), "PATH": PATH}
-        self.env |= {"REQUESTS_CA_BUNDLE": self.certificate, "no_proxy": "*"}
+        self.env |= {"HOME": str(self.root), "PATH": PATH}
+        self.env |= {"REQUESTS_CA_BUNDLE": self.certificate}
 
     def _changed(self, text):
         return re.sub("|".join(map(re.escape, self.changes)), lambda found: self.changes[found[0]], text)
 
     def manage(self, *arguments):
-        return run(sys.executable, "manage.py", *arguments, cwd=self.project, env=self.env)
+        return manage(self.project, *arguments, env=self.env)
 
     def start(self, *command, **env):
-        process = self.running.enter_context(subprocess.Popen(command, cwd=self.project, env=self.env | env))
-        self.running.callback(process.terminate)
-        return process
+        return self.running.enter_context(serving(*command, cwd=self.project, env=self.env | env))
 
     def start_unit(self, name, **env):
         unit = (self.root / f"etc/systemd/system/{name}.service").read_text()
@@ -106,25 +122,17 @@ class Server:
             )
 
 
-@pytest.fixture
-def database():
-    """A new one, as PgBouncer names it."""
-    if not os.environ.get("POSTGRES_URL"):
-        pytest.skip("POSTGRES_URL is not set. Run this under .ci/with-servers.")
-    for program in ("gunicorn", "nginx", "openssl", "pgbouncer"):
+def require(*programs):
+    for program in programs:
         if not shutil.which(program, path=PATH):
             pytest.skip(f"{program} is not installed.")
-    psycopg, name = pytest.importorskip("psycopg"), f"obh_{secrets.token_hex(8)}"
-    url = urlsplit(os.environ["POSTGRES_URL"])
-    password = f" password={url.password}" if url.password else ""
-    with psycopg.connect(url.geturl(), autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-        yield f"host={url.hostname} port={url.port or 5432} dbname={name} user={url.username}{password}"
-        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture
-def server(database):
+def server(postgres):
+    require("gunicorn", "nginx", "openssl", "pgbouncer")
+    database = f"host={postgres.hostname} port={postgres.port or 5432} dbname={postgres.path[1:]}"
+    database += f" user={postgres.username}" + (f" password={postgres.password}" if postgres.password else "")
     # Not tmp_path, which the users of nginx and PgBouncer could not enter.
     with TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
@@ -153,7 +161,58 @@ def other_traffic(server):
         client.result()
 
 
-def test_the_guides_deployment_takes_payments(server):
+def test_one_web_process_fulfils_once_after_lost_answers_and_after_a_failed_receiver(tmp_path):
+    require("gunicorn")
+    project, address = make_shop(tmp_path), f"127.0.0.1:{free_port()}"
+    add_blocks(SHIPPING, project)
+    migrate, gunicorn = re.findall(
+        r"^(?:python|gunicorn) .*", section("docs/production.md", "One web process"), re.M
+    )
+
+    with ExitStack() as running:
+        zarinpal = running.enter_context(serve_shop(f"http://{address}/obh/", 0)).banks["zarinpal"]
+        env = ENV | {f"OBH_{name}": value for name, value in zarinpal.settings().items()}
+        env |= {"OBH_RETURN_URL": f"http://{address}/obh/return/", "OBH_SIMULATOR": "true"}
+        env |= {"PATH": PATH, "HOME": str(tmp_path), "GUNICORN_CMD_ARGS": f"--bind {address}"}
+        manage(project, "makemigrations", "shop", env=env)
+        run(*migrate.split(), cwd=project, env=env)
+        sql = running.enter_context(
+            closing(sqlite3.connect(project / "db.sqlite3", 20, isolation_level=None))
+        )
+        sql.execute("INSERT INTO shop_order (total, is_paid) VALUES (250000, false), (250000, false)")
+        running.enter_context(serving(*gunicorn.split(), cwd=project, env=env))
+        customer = running.enter_context(Customer())
+
+        def shipped():
+            return [pk for (pk,) in sql.execute("SELECT order_id FROM shop_shipment ORDER BY order_id")]
+
+        def come_back_and_close_the_tab(order):
+            callback = customer.pay(f"http://{address}/orders/{order}/")
+            came_back[order] = time.monotonic()
+            assert customer.get(callback, allow_redirects=False).status_code == 302
+
+        came_back, seconds = {}, {}
+        zarinpal.faults.inject("lost_answer", times=None, on="verify")
+        come_back_and_close_the_tab(1)
+        zarinpal.faults.clear()
+        (project / "fail-once").touch()
+        come_back_and_close_the_tab(2)
+        assert (shipped(), zarinpal.kept(), (project / "fail-once").exists()) == ([], 500_000, False)
+
+        def are_both_shipped():
+            for order in shipped():
+                seconds.setdefault(order, round(time.monotonic() - came_back[order], 1))
+            return len(seconds) == 2
+
+        wait_until(are_both_shipped, seconds=120)
+        print("Seconds from each order's callback to its fulfilment:", seconds)
+        left = json.loads(manage(project, "retry-pending", "--dry-run", "--json", env=env))
+        assert (left["backlog"], left["needing_review"]) == (0, 0)  # The shop would refuse a second signal.
+        assert shipped() == [1, 2]
+        assert sql.execute("SELECT is_paid FROM shop_order").fetchall() == [(1,), (1,)]
+
+
+def test_the_busy_shops_deployment_takes_payments(server):
     banks = server.running.enter_context(serve_shop(f"{server.url}/obh/", 0))
     zarinpal = banks.banks["zarinpal"]
     server.install(zarinpal.settings())
@@ -175,26 +234,17 @@ def test_the_guides_deployment_takes_payments(server):
         server.start_unit("retry-pending@", DJANGO_SETTINGS_MODULE="mysite.with_cursors") for _ in "12"
     ]
 
-    browser = server.running.enter_context(requests.Session())
-    browser.trust_env, browser.verify = False, server.certificate
-    browser.headers["Referer"] = f"{server.url}/"
-
-    def pay_at_the_bank(order):
-        """Return the address of the callback."""
-        page = f"{server.url}/orders/{order}/"
-        wait_until(lambda: browser.get(page).status_code != 502)
-        bank = browser.post(page, {"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
-        assert bank.url.startswith(zarinpal.url), bank.text
-        return browser.post(bank.url, {"action": "pay"}, allow_redirects=False).headers["Location"]
+    browser = server.running.enter_context(Customer())
+    browser.verify = server.certificate
 
     def paid_orders():
         return [pk for (pk,) in sql.execute("SELECT id FROM shop_order WHERE is_paid ORDER BY id")]
 
     with other_traffic(server):
-        first, *others = map(pay_at_the_bank, (1, 2, 3))
+        first, *others = [browser.pay(f"{server.url}/orders/{order}/") for order in (1, 2, 3)]
         assert "Paid. Thank you!" in browser.get(first).text
 
-        # These customers come back while the bank cannot verify, and close their tabs.
+        # These customers come back while the gateway cannot verify, and close their tabs.
         zarinpal.faults.inject("lost_request", times=None, on="verify")
         for callback in others:
             assert browser.get(callback, allow_redirects=False).status_code == 302
