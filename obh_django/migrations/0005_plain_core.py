@@ -1,6 +1,7 @@
 """Brings what releases 0.1 to 0.3 stored into the tables of 0.4. No process of theirs may be running.
 
 Whatever can concern many rows is one SQL statement. Only unfinished work and reviews are read into Python.
+It cannot be reversed, since 0.3 would misread the sessions.
 """
 
 from contextlib import suppress
@@ -9,7 +10,6 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, migrations, models, transaction
-from django.db.migrations.exceptions import IrreversibleError
 from django.db.models import Case, Exists, F, OuterRef, Q, Subquery, Sum, Value, When
 from django.utils import timezone
 
@@ -170,11 +170,6 @@ def schedule_unfinished_work(tables: Tables) -> None:
     tables.history.filter(deliver_at__isnull=False).update(tries=F("tries") + cut_short, deliver_at=now)
 
 
-def refuse_to_go_back(apps: Any, schema_editor: Any) -> None:
-    if Tables(apps, schema_editor).attempts.exists():
-        raise IrreversibleError("Release 0.3 cannot read these payments. Restore the backup instead.")
-
-
 class Migration(migrations.Migration):
     dependencies = [("obh_django", "0004_gateways")]
 
@@ -276,7 +271,7 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.RenameField(model_name="historyentry", old_name="failures", new_name="tries"),
-        migrations.RunPython(carry_over, migrations.RunPython.noop),
+        migrations.RunPython(carry_over),
         migrations.DeleteModel(
             name="ProviderState",
         ),
@@ -410,5 +405,4 @@ class Migration(migrations.Migration):
             name="reports_to_obh",
             field=models.BooleanField(default=False),
         ),
-        migrations.RunPython(migrations.RunPython.noop, refuse_to_go_back),
     ]

@@ -12,7 +12,6 @@ from datetime import datetime
 
 import pytest
 from django.core.management import call_command
-from django.db.migrations.exceptions import IrreversibleError
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import escape
@@ -125,7 +124,7 @@ def keep_running(clock, *gaps):
     """A pass of `retry-pending` after each of these numbers of seconds, on the schedule that the release stored."""
     for seconds in gaps:
         clock.advance(seconds=seconds)
-        tally = services.retry_pending()
+        tally = services.retry_pending(workers=2)  # CI runs other tests on the same server.
         assert (tally.errors, tally.failed_deliveries) == (0, 0)
     return tally
 
@@ -224,7 +223,9 @@ def test_a_receipt_from_before_the_upgrade_pays_nothing_again(shop, obh):
     assert (calls(obh, "verify"), heard("completed")) == ([], [])
 
 
-@pytest.mark.databases
+@pytest.mark.parametrize(
+    "old_shop", ["0.2.0", pytest.param("0.3.0", marks=pytest.mark.databases)], indirect=True
+)
 def test_the_worker_finishes_all_that_the_release_left_open(shop, obh, clock):
     reviews = under_review()
     # These gateways can be asked, so they need no callback.
@@ -399,10 +400,3 @@ def test_what_release_0_1_wrote_beside_a_later_one_is_booked(old_shop):
         attempt, refunds = latest(order), list(refunds_of(order).filter(status="succeeded"))
         assert (attempt.booked_at, attempt.refunded_amount) == (attempt.completed_at, PRICE)
         assert ([each.amount for each in refunds], refunds[-1].completed_at) == (amounts, at)
-
-
-def test_there_is_no_way_back_once_there_are_payments(obh):
-    attempt = obh.pay(prepare())
-    with pytest.raises(IrreversibleError, match="backup"), Release("0004_gateways").schema():
-        pass
-    assert latest(attempt.order_id).outcome == "paid"

@@ -8,6 +8,7 @@ from django.apps import apps
 from django.conf import settings
 from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from obh_django.models import PaymentAttempt
@@ -32,7 +33,11 @@ class Release:
 
     @contextmanager
     def schema(self):
-        """Take the database back to this release, and upgrade it afterwards."""
+        """Replace the app's tables with empty ones of this release, and upgrade them afterwards."""
+        with self.connection.constraint_checks_disabled(), self.connection.schema_editor() as editor:
+            for model in apps.get_app_config("obh_django").get_models():
+                editor.delete_model(model)
+        MigrationRecorder(self.connection).migration_qs.filter(app="obh_django").delete()
         try:
             MigrationExecutor(self.connection).migrate([self.migration])
             yield
