@@ -1,5 +1,6 @@
 """What `retry-pending` tells OBH, and the banks that sell on credit."""
 
+import threading
 from contextlib import nullcontext
 from unittest import mock
 
@@ -26,6 +27,7 @@ from tests.helpers import (
     receiving,
     run_worker,
     start,
+    unverified,
 )
 
 OBHS_OWN = ("zarinpal", "sadad", "mellat", "digipay")
@@ -256,3 +258,18 @@ def test_reports_are_not_given_up_because_another_account_is_served(obh, clock, 
         clock.advance(hours=13)
         services.retry_pending()
     assert [list(fresh(each).review_reasons) for each in mine] == [[]] * 3
+
+
+@commits
+def test_a_report_that_hangs_holds_up_no_banks_claim(obh, clock):
+    for order in range(2):
+        obh.pay(start(order))
+    unverified(obh, "claimed")
+    is_paid, report = threading.Event(), Finance.report
+    clock.advance(minutes=1)
+    with (
+        mock.patch.object(Finance, "report", lambda *args: report(*args) if is_paid.wait(20) else 1 / 0),
+        receiving(payment_completed, lambda **kwargs: is_paid.set()),
+    ):
+        tally = services.retry_pending(workers=2)
+    assert (tally.completed, tally.reported, tally.exit_status) == (1, 2, 0)

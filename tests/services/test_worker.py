@@ -2,12 +2,15 @@
 
 import sys
 import threading
+import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from unittest import mock
 
 import pytest
-from django.db import connections
+from django.db import connection, connections
+from django.db.backends.signals import connection_created
 
 from obh_django import services, signals
 from obh_django.providers.obh import Hosted
@@ -362,3 +365,25 @@ def test_silence_at_the_newer_bank_does_not_cost_the_payment_at_the_older(obh, c
     first.pay()
     run_worker(clock, 2)
     assert (fresh(attempt).outcome, obh.kept()) == ("paid", 50_000)
+
+
+@commits
+def test_a_thread_keeps_its_connection_and_sqlite_has_one_thread_for_signals(obh, clock):
+    for order in range(6):
+        obh.pay(start(order), come_back=False)
+    clock.advance(minutes=1)
+    connected, delivering, at_once = [], [], []
+
+    def note_connection(connection, **kwargs):
+        connected.append((threading.current_thread(), connection.alias))
+
+    def count_rivals(**kwargs):
+        delivering.append(True)
+        time.sleep(0.05)
+        at_once.append(len(delivering))
+        delivering.pop()
+
+    with receiving(connection_created, note_connection), receiving(payment_completed, count_rivals):
+        assert retry_pending(workers=2).delivered == 6
+    assert (len(connected) > 1, set(Counter(connected).values())) == (True, {1})
+    assert max(at_once) == (1 if connection.vendor == "sqlite" else 2)
