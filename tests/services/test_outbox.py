@@ -407,7 +407,7 @@ def test_a_payment_whose_signal_is_merely_stuck_cannot_be_accepted(obh, paid_at_
 @pytest.mark.skipif(
     connection.vendor == "sqlite", reason="There a receiver's transaction holds the whole file."
 )
-def test_a_signal_that_is_being_delivered_is_skipped_and_only_a_whole_refund_waits(obh, clock):
+def test_a_signal_that_is_being_delivered_is_skipped_and_only_a_refund_waits(obh, clock):
     obh.use_bank("mellat")
     [tab], attempt = paid_tabs(obh, "hung"), attempts().get()
     [other] = unverified(obh, "other")
@@ -424,7 +424,6 @@ def test_a_signal_that_is_being_delivered_is_skipped_and_only_a_whole_refund_wai
             assert entered.wait(30)
             run_worker(clock, 30, step=5)
             assert tab.come_back().status_code in (200, 302)
-            services.refund_payment(attempt, amount=10_000)
             assert (fresh(other).outcome, heard(), fresh(attempt).needs_review) == (
                 "paid",
                 ["completed 1"],
