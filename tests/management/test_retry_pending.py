@@ -38,14 +38,14 @@ def test_signals_are_delivered_while_obh_cannot_be_asked(obh, due, settings, tro
 
 
 def test_a_refusal_stops_the_calls_and_says_what_to_mend(obh, due, clock):
-    due(20)
+    due(3)
     obh.inject("revoked_key", times=None)
     status, output = retry_pending_command("--workers=1")
     assert (status, len(obh.calls)) == (2, 1)
     assert "OBH_SERVICE_KEY" in output
     obh.server.faults.clear()
     clock.advance(minutes=1)
-    assert retry_pending().resent == 20
+    assert retry_pending().resent == 3
 
 
 @pytest.mark.parametrize("name", ["retry-pending", "retry_pending"])

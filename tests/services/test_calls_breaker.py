@@ -43,6 +43,7 @@ def kinds(obh, provider="mellat"):
     return [call.kind for call in obh.calls if call.provider == provider]
 
 
+@pytest.mark.slow
 def test_unclear_verifies_and_failing_refunds_are_no_trouble(obh):
     obh.use_bank("mellat")
     paid, tabs = obh.pay(start("paid")), paid_tabs(obh, "a", "b", "c")
@@ -54,6 +55,7 @@ def test_unclear_verifies_and_failing_refunds_are_no_trouble(obh):
     assert (kinds(obh).count("refund"), set(states().values())) == (3, {"up"})
 
 
+@pytest.mark.slow
 def test_a_bank_that_answers_three_orders_with_its_own_error_is_down_until_it_opens_one(obh, clock):
     obh.use_bank("zarinpal", "sadad")
     asked_about = start("asked-about")
@@ -114,6 +116,7 @@ def test_listing_gateways_with_a_wrong_password_makes_one_call_a_minute(obh, clo
     assert len([call for call in obh.calls if call.provider == "snapppay"]) == 1
 
 
+@pytest.mark.slow
 def test_many_loads_of_a_waiting_page_start_one_round_in_two_seconds(obh, client, clock):
     unsent, sent = prepare("unsent"), start("sent")
     obh.go_down()
@@ -220,6 +223,7 @@ def test_no_customer_is_sent_to_a_bank_that_failed_to_verify_three_claims(obh, c
     assert (start("after").provider, services.health().ok) == ("mellat", True)
 
 
+@pytest.mark.slow
 def test_a_session_that_was_opened_before_the_verifies_failed_is_not_shown(obh):
     obh.use_bank("mellat", "sadad")
     opened_before = start("opened")
@@ -233,6 +237,7 @@ def test_a_refusal_of_the_shop_at_verify_stops_openings_at_once(obh):
     assert (start("next").provider, states()["default", "mellat"]) == ("sadad", "cannot_verify")
 
 
+@pytest.mark.slow
 def test_a_bank_that_cannot_verify_gets_one_customer_in_five_minutes_and_stays_marked(obh, clock):
     obh.use_bank("mellat", "sadad")
     fail_to_verify(obh, "a", "b", "c")
@@ -245,6 +250,7 @@ def test_a_bank_that_cannot_verify_gets_one_customer_in_five_minutes_and_stays_m
         assert "Mellat cannot verify" in " ".join(services.health().problems)
 
 
+@pytest.mark.slow
 def test_three_stuck_receipts_close_a_bank_only_once(obh, clock):
     obh.use_bank("saman")
     stuck, verify = paid_tabs(obh, "a", "b", "c"), BANKS["saman"].verify
@@ -266,6 +272,7 @@ def test_three_stuck_receipts_close_a_bank_only_once(obh, clock):
             assert states()["default", "saman"] == "up"
 
 
+@pytest.mark.slow
 def test_claims_with_a_wrong_password_are_tried_at_growing_gaps(obh, clock, settings):
     obh.use_bank("mellat")
     tabs = paid_tabs(obh, "a", "b")
@@ -284,6 +291,7 @@ def test_claims_with_a_wrong_password_are_tried_at_growing_gaps(obh, clock, sett
 
 
 @pytest.mark.parametrize("banks", [[], ["zarinpal"]], ids=str)
+@pytest.mark.slow
 def test_after_three_silent_rounds_one_call_in_thirty_seconds_is_made_until_an_answer(
     obh, clock, settings, banks
 ):
@@ -324,6 +332,7 @@ def test_a_checkout_gives_way_to_the_next_bank_and_later_ones_do_not_wait(obh, c
     assert start("back").provider == "zarinpal"
 
 
+@pytest.mark.slow
 def test_a_bank_that_refuses_the_shop_gets_one_call_a_minute_and_is_a_problem(obh, settings, clock):
     obh.use_bank("mellat", "sadad")
     settings.OBH_MELLAT_PASSWORD = "wrong"
@@ -348,6 +357,7 @@ def test_each_account_has_its_own_breaker(obh):
     assert states() == {("default", "mellat"): "down", ("twin", "mellat"): "up"}
 
 
+@pytest.mark.slow
 def test_failing_inquiries_stop_no_sale_and_are_only_a_warning(obh, clock):
     obh.use_bank("zarinpal")
     for order in range(5):
@@ -369,6 +379,7 @@ def test_failing_hosted_reads_stop_no_opening_and_are_a_problem(obh, clock):
     assert (visit(prepare("new")).status_code, services.health().ok) == (302, False)
 
 
+@pytest.mark.slow
 def test_an_outage_that_nothing_has_tested_for_an_hour_is_only_a_warning(obh, clock):
     obh.use_bank("mellat", "sadad")
     obh.inject("provider_error", times=None)

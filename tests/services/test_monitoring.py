@@ -91,6 +91,7 @@ def test_second_and_late_payments_and_one_that_is_paid_after_all_are_no_lost_sal
     assert {each.loss for each in BankSession.current()} == {""}
 
 
+@pytest.mark.slow
 def test_ten_unpaid_orders_are_a_warning_for_a_day(obh, clock):
     obh.use_bank("mellat")
     for order in range(10):

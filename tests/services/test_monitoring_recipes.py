@@ -61,6 +61,7 @@ def test_prometheus_gets_the_calls_of_every_process_and_each_providers_state(obh
         ("default", "zarinpal", "open", "ok"): 3,
         ("default", "zarinpal", "inquire", "ok"): 1,
         ("default", "zarinpal", "verify", "ok"): 1,
+        ("default", "reports", "report", "ok"): 1,
     }
     assert all(read("obh_call_seconds_sum", "provider", "call").values())
     assert read("obh_provider_up", "provider") == {("mellat",): 0, ("zarinpal",): 1}

@@ -43,6 +43,7 @@ def reported(obh):
     return {report["orderId"]: report["status"] for report in obh.server.reports.values()}
 
 
+@pytest.mark.slow
 def test_each_attempt_that_had_a_session_is_reported_once_by_the_worker_alone(obh, settings):
     settings.OBH_ORDER_PREFIX = "s-"
     for bank in (*OBHS_OWN, "saman"):
@@ -261,6 +262,7 @@ def test_reports_are_not_given_up_because_another_account_is_served(obh, clock, 
 
 
 @commits
+@pytest.mark.slow
 def test_a_report_that_hangs_holds_up_no_banks_claim(obh, clock):
     for order in range(2):
         obh.pay(start(order))

@@ -1,6 +1,6 @@
 import asyncio
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -302,7 +302,7 @@ def test_receivers_that_kill_the_process_reach_staff_and_block_no_other_order(ob
         assert heard().count("completed 1") == 1
         run_cron(20)
     assert [fresh(attempt).needs_review for attempt in doomed] == [True] * 3
-    run_cron(3)
+    run_cron(4)
     assert [fresh(attempt).needs_review for attempt in doomed] == [False] * 3
     assert heard().count("completed 1") == 4
 
@@ -338,25 +338,30 @@ def test_a_urlconf_that_fails_once_does_not_double_its_receivers(obh, tmp_path):
 
 
 @pytest.mark.parametrize("signal", [before_capture, payment_completed], ids=["before_capture", "completed"])
-@pytest.mark.parametrize(
-    ("sender", "orders"),
-    [
-        (Order, ["1", "2", "3"]),
-        (ShoeOrder, ["2"]),
-        (TextOrder, ["text"]),
-        (PaymentAttempt, ["1", "2", "3", "text", "bare"]),
-        (None, ["1", "2", "3", "text", "bare"]),
-    ],
-)
-def test_a_sender_hears_of_its_own_models_orders_even_deleted_ones(obh, signal, sender, orders):
+def test_a_sender_hears_of_its_own_models_orders_even_deleted_ones(obh, signal):
     obh.use_bank("mellat")
     made = [model.objects.create(pk=pk) for model, pk in [(Order, 1), (ShoeOrder, 2), (Order, 3)]]
-    tabs, told = paid_tabs(obh, *made, TextOrder.objects.create(pk="text"), "bare"), []
+    tabs = paid_tabs(obh, *made, TextOrder.objects.create(pk="text"), "bare")
     made[2].delete()
-    with receiving(signal, lambda attempt, **kwargs: told.append(attempt.order_id), sender=sender):
+    everything = ["1", "2", "3", "text", "bare"]
+    expected = {
+        Order: ["1", "2", "3"],
+        ShoeOrder: ["2"],
+        TextOrder: ["text"],
+        PaymentAttempt: everything,
+        None: everything,
+    }
+    told = {sender: [] for sender in expected}
+    with ExitStack() as stack:
+        for sender, orders in told.items():
+            stack.enter_context(
+                receiving(
+                    signal, lambda attempt, orders=orders, **kwargs: orders.append(attempt.order_id), sender
+                )
+            )
         for tab in tabs:
             tab.come_back()
-    assert told == orders
+    assert told == expected
 
 
 def test_an_async_receiver_may_name_a_sender(paid_at_bank):
@@ -392,6 +397,7 @@ def test_a_check_that_names_a_sender_still_comes_before_a_fulfilment_that_names_
     assert steps == ["check", "fulfil", "thank"]
 
 
+@pytest.mark.slow
 def test_a_payment_whose_signal_is_merely_stuck_cannot_be_accepted(obh, paid_at_bank):
     with receiving(payment_completed, raising(KeyError())):
         for _ in range(6):

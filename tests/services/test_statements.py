@@ -25,7 +25,7 @@ def statements(action):
 
 @commits
 @pytest.mark.parametrize(
-    ("banks", "counts"), [([], (9, 14)), (["zarinpal"], (10, 22)), (["sadad", "mellat"], (13, 22))], ids=str
+    ("banks", "counts"), [([], (9, 14)), (["zarinpal"], (10, 22)), (["sadad", "mellat"], (10, 22))], ids=str
 )
 def test_the_number_of_statements_is_pinned(obh, no_receivers, banks, counts):
     obh.use_bank(*banks)

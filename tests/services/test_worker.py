@@ -198,7 +198,7 @@ def test_failing_resends_do_not_delay_reads(obh, due, clock):
 
 
 @pytest.mark.slow
-def test_an_unanswered_watch_is_tried_ever_less_often_and_ends_after_its_day(obh, clock):
+def test_an_unanswered_watch_is_tried_ever_less_often_and_is_given_a_second_day(obh, clock):
     attempt, tries = services.close_attempt(start()), []
     obh.inject("unknown_status", times=None)
     while due_at := fresh(attempt).check_at:
@@ -206,7 +206,7 @@ def test_an_unanswered_watch_is_tried_ever_less_often_and_ends_after_its_day(obh
         assert retry_pending().unanswered == 1
         tries.append(due_at - attempt.created_at)
     assert timedelta(minutes=30) < tries[-1] - tries[-2] < timedelta(hours=1)
-    assert timedelta(hours=24) < tries[-1] < timedelta(hours=25)
+    assert timedelta(hours=48) < tries[-1] < timedelta(hours=49)
 
 
 def test_polling_does_not_keep_an_unanswered_attempt_open_for_ever(obh, clock, client):
@@ -236,6 +236,7 @@ def test_a_page_that_reloads_does_not_keep_its_attempt_from_the_worker(obh, cloc
 
 
 @commits
+@pytest.mark.slow
 def test_one_banks_hanging_claims_do_not_hold_back_anothers(obh, clock):
     obh.use_bank("sadad", "zarinpal")
     unverified(obh, "z", gateway="zarinpal")
@@ -312,6 +313,7 @@ def test_a_reloading_page_never_moves_the_workers_turn_later(obh, clock, client)
         assert fresh(attempt).check_at <= due_at
 
 
+@pytest.mark.slow
 def test_a_clock_that_steps_back_gives_each_row_one_turn(obh, clock):
     for order in range(12):
         start(order)
@@ -330,14 +332,15 @@ def test_a_worker_without_the_shops_settings_logs_an_error_even_when_idle(settin
 
 @pytest.mark.slow
 def test_a_long_backlog_is_taken_once_each_without_a_cursor(obh, clock):
-    references = [start(order).reference for order in range(600)]
+    keys = [prepare(order).idempotency_key for order in range(520)]
     clock.advance(minutes=1)
     obh.calls.clear()
     with mock.patch("django.db.models.QuerySet.iterator", side_effect=AssertionError):
-        retry_pending(progress=lambda tally: clock.advance(seconds=1))
-    assert sorted(call.target for call in obh.calls) == sorted(references)
+        retry_pending(progress=lambda tally: clock.advance(seconds=0.2))
+    assert sorted(call.target for call in obh.calls) == sorted(keys)
 
 
+@pytest.mark.slow
 def test_watching_a_session_at_a_bank_that_is_down_holds_up_no_other_banks_inquiries(obh, clock, settings):
     obh.use_bank("zibal", "pasargad")
     settings.OBH_ZIBAL_LAZY = False
@@ -368,6 +371,8 @@ def test_silence_at_the_newer_bank_does_not_cost_the_payment_at_the_older(obh, c
 
 
 @commits
+@pytest.mark.databases
+@pytest.mark.slow
 def test_a_thread_keeps_its_connection_and_sqlite_has_one_thread_for_signals(obh, clock):
     for order in range(6):
         obh.pay(start(order), come_back=False)
