@@ -70,7 +70,6 @@ def analyse() -> None:
 def _insert(model: type[models.Model], varying: Mapping[str, str], rows: str, prelude: str = "") -> None:
     columns = [str(field.column) for field in model._meta.fields if not field.primary_key]
     values = ", ".join(varying.get(column, f"t.{column}") for column in columns)
+    names = ", ".join(map(connection.ops.quote_name, columns))
     with connection.cursor() as cursor:
-        cursor.execute(
-            f"{prelude} INSERT INTO {model._meta.db_table} ({', '.join(columns)}) SELECT {values} FROM {rows}"
-        )
+        cursor.execute(f"{prelude} INSERT INTO {model._meta.db_table} ({names}) SELECT {values} FROM {rows}")
