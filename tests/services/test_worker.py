@@ -27,12 +27,14 @@ from tests.helpers import (
     meanwhile,
     paid_tabs,
     prepare,
+    race,
     raising,
     receiving,
     run_worker,
     start,
     unverified,
     visit,
+    wait_until,
 )
 from tests.orders.models import Heard
 
@@ -392,3 +394,31 @@ def test_a_thread_keeps_its_connection_and_sqlite_has_one_thread_for_signals(obh
         assert retry_pending(workers=2).delivered == 6
     assert (len(connected) > 1, set(Counter(connected).values())) == (True, {1})
     assert max(at_once) == (1 if connection.vendor == "sqlite" else 2)
+
+
+@pytest.mark.slow
+@commits
+def test_each_gateway_gets_a_thread_and_all_share_three_times_workers_more(obh, clock):
+    codes = ["zarinpal", "sadad", "mellat", "saman", "zibal", "parsian", "sepehr", "pasargad"]
+    obh.use_bank(*codes)
+    for code in codes:
+        unverified(obh, f"{code}-1", f"{code}-2", gateway=code)
+    clock.advance(seconds=16)
+    waiting, may_go_on = [], threading.Event()
+
+    def hold(provider, **kwargs):
+        waiting.append(provider)
+        may_go_on.wait(60)
+
+    def peak():
+        try:
+            wait_until(lambda: len(waiting) >= len(codes) + 3 * 2)
+            time.sleep(0.5)
+            return list(waiting)
+        finally:
+            may_go_on.set()
+
+    with receiving(signals.provider_called, hold):
+        tally, at_once = race(lambda: retry_pending(workers=2), peak)
+    assert (len(at_once), set(at_once)) == (len(codes) + 3 * 2, set(codes))
+    assert (tally.completed, heard()) == (16, ["completed 1"] * 16)
