@@ -26,8 +26,9 @@ Steps = Generator[float, None, T]
 PRICE = 500_000
 #: OBH_CHECKOUT_WINDOW. The shop gives an attempt up after twice as long, when a bank's page can still be paid.
 WINDOW = 5 * 60
-#: For how long a seat is held.
-HOLD = 3 * 60
+#: For how long a seat is held. If a callback dies, only an inquiry before the deadline can find the payment. So the hold
+#: of those who pay in time is long enough for one of several inquiries to escape the faults.
+HOLDS = {"pays before a deadline": 9 * 60, "pays after a deadline": 3 * 60}
 HABITS = {
     "pays": 36,
     "pays, and is refunded": 8,
@@ -65,8 +66,8 @@ class Customer:
 
     def shop(self) -> Steps[None]:
         habit = self.record.habit
-        if "deadline" in habit:
-            self.record.deadline = clock.now() + HOLD
+        if habit in HOLDS:
+            self.record.deadline = clock.now() + HOLDS[habit]
         yield from self._save_the_order()
         if (tab := (yield from self._reach_a_bank())) is None or habit == "walks away":
             return
@@ -87,7 +88,7 @@ class Customer:
             yield from self._pay(tab)
             yield from self._pay((yield from self._reach_a_bank()))
         elif habit in ("pays late", "pays after a deadline"):
-            yield HOLD if self.record.deadline else 2 * WINDOW + 30
+            yield HOLDS.get(habit, 2 * WINDOW + 30)
             yield from self._pay(tab, comes_back=random.random() < 0.5)
         else:
             yield from self._pay(tab, comes_back=habit != "never returns")
@@ -127,9 +128,7 @@ class Customer:
         account, gateway = choice
         if replace:
             for tab in self.record.tabs:
-                tab.is_replaced |= account != self.choice[0] or (
-                    tab.provider == "obh" and choice != self.choice
-                )
+                tab.is_replaced |= choice != tab.choice if tab.provider == "obh" else account != tab.choice[0]
         self.choice = choice
         deadline = str(self.record.deadline or "")
         return self._post("pay/", account=account, gateway=gateway, replace=replace, deadline=deadline)
@@ -138,7 +137,9 @@ class Customer:
         for _ in range(2):
             page = yield from self._insist(partial(self.site.browser.get, self.pay_page))
             if way := page.way_to(self.server.url):
-                self.record.tabs.append(tab := Tab(*self._go_to_the_bank(*way), self.since + 2 * WINDOW))
+                self.record.tabs.append(
+                    tab := Tab(*self._go_to_the_bank(*way), self.since + 2 * WINDOW, self.choice)
+                )
                 return tab
             if not page.refresh:
                 break

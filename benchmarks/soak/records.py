@@ -17,6 +17,8 @@ class Tab:
     token: str
     #: When the shop's usual time for the payment is up.
     due_by: float = inf
+    #: The account and the gateway that its checkout asked for.
+    choice: tuple[str, str] = ("", "")
     #: The customer has since checked out on terms that need another attempt. Another bank alone does not.
     is_replaced: bool = False
     paid_at: float | None = None

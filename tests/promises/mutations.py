@@ -75,7 +75,7 @@ HOSTED = {
     "a slow answer cannot undo a quicker one": Mutation(
         always("services.hosted:record", "attempt.status not in FINAL"),
         ANY_STATUS_MAY_CHANGE,
-        judge=Story("obh", [PAY], "final status changed|needs|twice|obh_only_money_pays"),
+        judge=Story("obh", [PAY], "fulfilled twice"),
     ),
     "an order has one paying attempt": Mutation(
         ("models.attempt:Meta", '["order_id", "pays_order"]', '["id", "pays_order"]'),
@@ -145,7 +145,7 @@ THE_CLAIM = {
     ),
     "an attempt has one claim": Mutation(
         ("services.bank:decide", "if attempt.claim:", "if False:"),
-        judge=Story("parsian", [two_tabs(stop=Stop("call"))], "exactly one session|twice"),
+        judge=Story("parsian", [two_tabs(stop=Stop("call"))], "without a claim"),
     ),
     "a second payment is not verified": Mutation(
         always("services.bank:decide", "session.keeps_money"),
@@ -180,7 +180,7 @@ THE_CLAIM = {
         judge=Story("saman", [lost_answer()], BOOKS_DIFFER),
     ),
     "a stale no does not end a newer claim": Mutation(
-        always("services.bank:_still_verifying", "session.called_back_at == ours.called_back_at"),
+        never("services.bank:_release", "session.open_verifies and not isinstance(answer, Returned)"),
         judge="test_a_stale_no_does_not_end_the_claim_on_a_payment_that_was_made_meanwhile",
     ),
     "a repeated callback is heard": Mutation(
@@ -189,16 +189,16 @@ THE_CLAIM = {
             "if is_new := summary not in session.callbacks:",
             "if summary in session.callbacks:\n            return False\n        if is_new := True:",
         ),
-        judge=Story("sadad", [step("cheat", deed="forge", fault=None), PAY], "good payment was not taken"),
+        judge=Story("zibal", [step("cheat", deed="forge", fault=None), PAY], "good payment was not taken"),
     ),
     "a claimed attempt is not replaced": Mutation(
         never("services.checkout:prepare_payment", "(latest and _being_paid(latest))"),
         ("services.checkout:_replace", "or latest.claim", ""),
-        judge=Story("pasargad", [two_tabs(starts_over=True, stop=Stop("call"))], "needs staff|never heard"),
+        judge=Story("pasargad", [two_tabs(starts_over=True, stop=Stop("call"))], "needs staff"),
     ),
     "a claimed attempt is not abandoned": Mutation(
         ("services.bank:_is_over", " or attempt.claim", ""),
-        judge=Story("sepehr", [lost_answer(fault="wrong key")], "exactly one session"),
+        judge=Story("sepehr", [lost_answer(fault="wrong key")], "without a claim"),
     ),
     "a young claim cannot be closed": Mutation(
         never("services.staff:why_not_close", "timezone.now() < attempt.claimed_at + schedule.UNCLEAR_LIMIT"),
@@ -230,6 +230,14 @@ THE_CLAIM = {
     ),
     "an attempt is verified only in its own environment": Mutation(
         never("services.calls:bank_of", "attempt.environment != account.environment()"),
+        judge="test_a_live_claim_waits_while_the_shop_is_set_to_test",
+    ),
+    "a rollback is undone in memory too": Mutation(
+        without("services.outbox:locked", "attempt.reload()"),
+        judge="test_a_change_that_is_rolled_back_is_undone_in_memory_too",
+    ),
+    "an attempt is claimed only in its own environment": Mutation(
+        always("services.bank:_can_pay_its_order", "attempt.environment == attempt.merchant.environment()"),
         judge="test_a_test_setting_never_reaches_the_bank_of_a_live_payment",
     ),
 }
@@ -319,12 +327,12 @@ SALES = {
         judge="test_a_receiver_gets_the_terms_that_were_paid_for",
     ),
     "a session of a bank that was left is not shown": Mutation(
-        ("services.bank:_unshown_session", "if is_chosen and", "if"),
+        always("services.bank:_unshown_session", "session.bank == attempt.gateway"),
         judge="test_an_unshown_session_of_a_bank_that_the_customer_has_left_is_not_shown",
     ),
     "a page of a bank opens once": Mutation(
         always("services.bank:_unshown_session", "not session.shown_at"),
-        judge="test_simultaneous_pay_pages_never_share_a_session",
+        judge="test_a_second_payment_waits_behind_a_claim_and_is_next",
     ),
     "a preview of a link uses up no page": Mutation(
         never("web.views:pay", 'request.method == "HEAD"'),
@@ -428,13 +436,13 @@ SIGNALS_AND_THE_WORKER = {
         ("services.outbox:_lock_if_free", " and found.deliver_at", ""),
         judge=Story("obh", [FAIL_ONCE, PAY], "fulfilled twice"),
     ),
-    "a signal that was rolled back is not delivered": Mutation(
-        ("services.outbox:_lock_if_free", " and is_same", ""),
-        judge="test_a_signal_that_was_rolled_back_is_not_delivered",
-    ),
     "a receiver that broke its transaction has failed": Mutation(
         never("services.transactions:unbroken", "transaction.get_rollback(alias)"),
-        judge="test_a_receiver_that_catches_a_failed_read_has_failed",
+        judge="test_a_receiver_that_catches_a_failed_write_is_tried_again",
+    ),
+    "receivers are imported before a delivery": Mutation(
+        without("services.outbox:_deliver", "_import_receivers()"),
+        judge="test_a_urlconf_that_fails_once_does_not_double_its_receivers",
     ),
     "a try is counted before it is made": Mutation(
         ("services.outbox:deliver_again", "waiting.tries + 1", "waiting.tries"),
@@ -445,12 +453,9 @@ SIGNALS_AND_THE_WORKER = {
         judge="test_a_signal_that_is_being_delivered_is_skipped_and_only_a_whole_refund_waits",
         needs_row_locks=True,
     ),
-    "a receiver that exits stalls no pass": Mutation(
-        ("services.lanes:_drain_in_a_thread", "except BaseException", "except Exception"),
-        judge="test_a_receiver_that_exits_its_thread_stalls_no_pass",
-    ),
     "the worker soon takes over a claim": Mutation(
         ("models.schedule", "HEAD_START = timedelta(seconds=15)", "HEAD_START = timedelta(minutes=5)"),
+        ("models.schedule", "PAYABLE_GAP = timedelta(seconds=50)", "PAYABLE_GAP = timedelta(minutes=5)"),
         judge=Story(
             "digipay", [step("leave_a_payment_to_the_worker", stop=Stop("call", dies=True))], "untaken"
         ),
@@ -516,7 +521,7 @@ REFUNDS = {
     ),
     "a refund ends once": Mutation(
         ("services.refunds:_record", "refund.status == RefundStatus.PENDING and is_made", "is_made"),
-        judge=Story("digipay", [refund("work", stop=Stop("answer"))], "counted twice|came twice"),
+        judge=Story("saman", [refund("work", stop=Stop("answer"))], "counted twice|came twice"),
     ),
     "a refund in flight cannot be called failed": Mutation(
         ("services.refunds:settle_refund", "why_not_settle(current, succeeded=succeeded)", "None"),

@@ -20,7 +20,17 @@ STORIES = {guard: each.judge for guard, each in MUTATIONS.items() if isinstance(
 BROKEN = "NameError|SyntaxError|ImportError|UnboundLocalError"
 
 
+@pytest.mark.slow
+@pytest.mark.mutation
+@pytest.mark.parametrize("guard", MUTATIONS)
+def test_a_mutation_fits_todays_source_and_tests(guard):
+    for edit in MUTATIONS[guard].edits:
+        ast.parse(mutated(ROOT, *edit)[1])
+    assert find(guard)
+
+
 @commits
+@pytest.mark.slow
 @pytest.mark.mutation
 @pytest.mark.parametrize("guard", STORIES)
 def test_a_story_passes_while_its_guard_is_in_place(guard, clock):
@@ -48,7 +58,8 @@ def test_a_weakened_guard_is_noticed(guard, copy):
     errors = "\n".join(re.findall("^E .*", result.stdout, re.MULTILINE))
     assert result.returncode == pytest.ExitCode.TESTS_FAILED, result.stdout
     assert not re.search(BROKEN, result.stdout), result.stdout
-    assert guard not in STORIES or re.search(STORIES[guard].words, errors), errors
+    if guard in STORIES:
+        assert re.search(STORIES[guard].words, errors), errors
 
 
 @pytest.fixture(scope="session")
@@ -61,17 +72,23 @@ def copy(tmp_path_factory):
     return folder
 
 
-@contextmanager
-def edited(copy, place, old, new):
+def mutated(root, place, old, new):
     """`place` is a module of the app, and after a colon perhaps a function or class in it. `old` must be there once."""
     module, _, name = place.partition(":")
-    path = copy / "obh_django" / f"{module.replace('.', '/')}.py"
+    path = root / "obh_django" / f"{module.replace('.', '/')}.py"
     source = part = path.read_text()
     if name:
         [node] = [each for each in ast.walk(ast.parse(source)) if getattr(each, "name", None) == name]
         part = ast.get_source_segment(source, node)
     assert part.count(old) == 1, f"{place} has changed, so bring this mutation up to date."
-    path.write_text(source.replace(part, part.replace(old, new)))
+    return path, source.replace(part, part.replace(old, new))
+
+
+@contextmanager
+def edited(copy, *edit):
+    path, weakened = mutated(copy, *edit)
+    source = path.read_text()
+    path.write_text(weakened)
     try:
         yield
     finally:
