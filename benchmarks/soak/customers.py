@@ -26,8 +26,8 @@ Steps = Generator[float, None, T]
 PRICE = 500_000
 #: OBH_CHECKOUT_WINDOW. The shop gives an attempt up after twice as long, when a bank's page can still be paid.
 WINDOW = 5 * 60
-#: For how long a seat is held. If a callback dies, only an inquiry before the deadline can find the payment. So the hold
-#: of those who pay in time is long enough for one of several inquiries to escape the faults.
+#: For how long a seat is held. If a callback dies, only an inquiry before the deadline can find the payment. So
+#: the hold of those who pay in time is long enough for one of several inquiries to escape the faults.
 HOLDS = {"pays before a deadline": 9 * 60, "pays after a deadline": 3 * 60}
 HABITS = {
     "pays": 36,

@@ -332,6 +332,7 @@ SALES = {
     ),
     "a page of a bank opens once": Mutation(
         always("services.bank:_unshown_session", "not session.shown_at"),
+        always("services.bank:page_to_pay", "not session.shown_at"),
         judge="test_a_second_payment_waits_behind_a_claim_and_is_next",
     ),
     "a preview of a link uses up no page": Mutation(
@@ -450,7 +451,7 @@ SIGNALS_AND_THE_WORKER = {
     ),
     "a signal that is being delivered is skipped": Mutation(
         ("services.outbox:_lock_if_free", "skip_locked=can_skip", ""),
-        judge="test_a_signal_that_is_being_delivered_is_skipped_and_only_a_whole_refund_waits",
+        judge="test_a_signal_that_is_being_delivered_is_skipped_and_only_a_refund_waits",
         needs_row_locks=True,
     ),
     "the worker soon takes over a claim": Mutation(
