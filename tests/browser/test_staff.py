@@ -195,6 +195,9 @@ def test_lost_refunds_are_settled_from_the_page_and_the_gateways_panel(demo, pag
     # Staff may say that a refund was not made only after five minutes.
     sql = "UPDATE obh_django_refund SET created_at = datetime(created_at, '-6 minutes') WHERE attempt_id = ?"
     demo.rows(sql, attempt["id"])
+    # On a slow machine the worker could otherwise look the refund up before staff have.
+    sql = "UPDATE obh_django_paymentattempt SET check_at = datetime('now', '+1 hour') WHERE id = ?"
+    demo.rows(sql, attempt["id"])
     assert not settle_from_the_panel(staff, demo, gateway, f"{gateway}-not-made")
     see(staff, _("Not made:"), f"{gateway}-failed")
     assert (demo.kept(order), demo.attempts(order)[0]["needs_review"]) == (paid, True)
