@@ -62,7 +62,9 @@ def open_as_staff(desk, demo, order):
 def test_the_seed_has_its_reviews_and_books_that_equal_the_banks(demo):
     reasons = demo.rows("SELECT key FROM obh_django_paymentattempt, json_each(review_reasons)")
     assert sorted(reason for (reason,) in reasons) == sorted(set(Reason.values) - {"stray"})
-    sql = "SELECT SUM(received_amount - refunded_sum) FROM obh_django_paymentattempt WHERE provider = ?"
+    # The one pending refund was made, and only its answer was lost.
+    left = "received_amount - refunded_sum - refunding_sum"
+    sql = f"SELECT SUM({left}) FROM obh_django_paymentattempt WHERE provider = ?"
     for bank, payments in demo.ledger()["banks"].items():
         kept = sum(each["amount"] - each["refunded"] for each in payments.values() if each["state"] == "kept")
         assert demo.rows(sql, bank) == [(kept,)]
