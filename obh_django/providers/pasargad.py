@@ -36,6 +36,8 @@ _DECIDED_BEFORE, _TOO_LATE_TO_VERIFY, _TOO_LATE_TO_REVERSE = "13046", "13075", "
 #: An inquiry's statuses. 2 is "unknown", which a paid sale may show.
 _UNVERIFIED, _KEPT = {"0", "2"}, {_CONFIRMED, _VERIFIED}
 _LOG_IN_AGAIN = {"401", "13001", "13002", "13004", "13008"}
+#: To a login, a plain failure and bad input can only be about the credentials.
+_BAD_LOGIN = {"1", "13000", *_LOG_IN_AGAIN}
 _TRY_AGAIN = {
     *("500", "13005", "13084", "13085", "13087", "13090"),
     *("13091", "13096", "13097", "13319", "13329", "13339"),
@@ -106,7 +108,7 @@ class Pasargad(Bank):
         "An inquiry may show a paid sale as 2, which means unknown.": None,
         "A page that is not paid is answered with 13016, 13018, 13021, 13022 or 13045, and none is final.": None,
         "A verify before the customer has paid does no harm.": None,
-        "Any refusal of a login, but for a code that says to try again, is about the credentials.": None,
+        "Wrong credentials get a code that the guide lists for them, 1, 13000, or HTTP 401 or 403.": None,
         "A description of up to 100 characters is accepted.": None,
         "A national id restricts the card only if the contract allows it, and no answer says that it did.": None,
         "Each IBAN of a split must be registered beforehand.": None,
@@ -128,9 +130,11 @@ class Pasargad(Bank):
         reply = self._read(response)
         if reply.code == "0":
             return Login(token=any_case(response.json()).get("token", ""), seconds=600)
-        if reply.code in _TRY_AGAIN:
-            raise Busy(reply.code, reply.words)
-        raise ShopRefused(self._remedy(reply.code) or self._check_login(), reply.code)
+        self._raise_for_terminal(reply)
+        if reply.code in _BAD_LOGIN or response.status_code in (401, 403):
+            raise ShopRefused(self._check_login(), reply.code)
+        # A refusal closes the gateway at once, which one odd answer must not do.
+        raise Busy(reply.code, reply.words)
 
     def open(self, purchase: Purchase) -> Opened | Declined:
         fields = {

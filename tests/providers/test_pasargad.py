@@ -204,3 +204,12 @@ def test_each_code_for_not_paid_holds_no_order_and_is_not_final(obh, bank, clock
     clock.advance(seconds=5)
     tab.pay().come_back()
     assert fresh(attempt).outcome == "paid"
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "kind"),
+    [(13352, 400, "refused"), (1, 200, "refused"), (9999, 403, "refused"), (9999, 400, "busy")],
+)
+def test_an_unknown_answer_to_a_login_is_no_refusal_of_the_shop(code, status, kind):
+    with StandIn() as server, answering(server.banks["pasargad"], "login", {"resultCode": code}, status):
+        assert Shop(server, "pasargad").ask("open", new_purchase()).kind == kind
