@@ -86,8 +86,8 @@ class RefundAmountField(forms.CharField):
         if not 0 <= amount <= left:
             problem = gettext("That is too much. Left to refund: %(left)s.")
             raise forms.ValidationError(problem % {"left": in_both_units(left)})
-        if self.through_gateway and (problem := refunds.why_the_bank_cannot(self.attempt, amount)):
-            raise forms.ValidationError(problem)
+        if self.through_gateway and (obstacle := refunds.why_the_bank_cannot(self.attempt, amount)):
+            raise forms.ValidationError(obstacle)
         return amount
 
 

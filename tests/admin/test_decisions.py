@@ -203,9 +203,9 @@ def test_signing_in_again_on_a_confirmation_leads_back_to_the_attempt(obh, staff
 def test_persian_pages_count_in_persian_digits_and_refuse_in_persian(obh, staff, settings):
     settings.LANGUAGE_CODE = "fa"
     chosen = [late(obh, "2"), late(obh, "3")]
-    obh.use_bank("saman")
+    obh.use_bank("parsian")
     paid = obh.pay(start("1"))
     assert '?review=yes">۲ ' in staff.get(LIST).text
     [problem] = ask_refund(staff, paid, "100").context["amount_form"].errors["amount"]
-    for text in (problem, told(press(staff, chosen[0], "link")), told(act(staff, "check", chosen))):
+    for text in (problem, told(press(staff, paid, "accept")), told(act(staff, "check", chosen))):
         assert not re.search("[A-Za-z0-9]", text.removeprefix("error").removeprefix("warning")), text

@@ -8,7 +8,7 @@ from django.urls import path
 
 from obh_django.admin import PaymentAttemptAdmin
 from obh_django.models import PaymentAttempt
-from tests.admin.helpers import LIST, confirm
+from tests.admin.helpers import LIST, ask_refund, confirm
 from tests.helpers import fresh, start
 
 pytestmark = pytest.mark.recipes
@@ -22,7 +22,7 @@ def test_an_action_can_be_run_under_the_unfold_skin(obh, staff, settings):
 
     site = UnfoldAdminSite()
     site.register(PaymentAttempt, PaymentAttemptAdmin)
-    attempt = start()
+    attempt, paid = start("1"), obh.pay(start("2"))
     settings.ROOT_URLCONF = (path("office/", site.urls),)
     pages = {LIST: staff.get(LIST).content}
     assert b"unfold/" in pages[LIST]
@@ -46,9 +46,10 @@ def test_an_action_can_be_run_under_the_unfold_skin(obh, staff, settings):
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
         page.route("**/*", serve)
         page.goto(f"http://localhost{LIST}")
-        page.check("[name=_selected_action]")
+        page.check(f"[name=_selected_action][value='{attempt.pk}']")
         page.select_option("[name=action]", "close")
         with page.expect_navigation():
             page.get_by_role("button", name="Run").click()
     assert "The attempt was closed" in confirm(staff, submit()).text
     assert fresh(attempt).status == "abandoned"
+    assert "A refund of 50,000 rials" in confirm(staff, ask_refund(staff, paid, "50000", "refund")).text
