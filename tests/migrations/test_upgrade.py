@@ -172,7 +172,7 @@ def test_every_page_opens(shop, staff, client):
     assert staff.get(reverse("admin:obh_django_paymentattempt_changelist")).status_code == 200
     for attempt in attempts:
         page = staff.get(reverse("admin:obh_django_paymentattempt_change", args=[attempt.pk]))
-        assert attempt.idempotency_key in page.text
+        assert f"Order {attempt.order_id}, attempt {attempt.number}" in page.text
         assert page.status_code == 200
     for attempt in attempts:
         urls = [attempt.get_absolute_url(), reverse("obh:status", args=[attempt.public_id])]
