@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from asgiref.sync import iscoroutinefunction
+from django.apps import apps
 from django.db.models.base import ModelBase
 from django.dispatch import Signal
 
@@ -75,16 +76,22 @@ class PaymentSignal(Signal):
 
 
 def _names_orders(sender: Any) -> bool:
+    """As with Django's model signals, a sender is a model or its label."""
+    if isinstance(sender, str):
+        return True
     return isinstance(sender, ModelBase) and sender._meta.label != "obh_django.PaymentAttempt"  # type: ignore[attr-defined]
 
 
-def _only_for(model: type, receiver: Receiver, connected: Receiver) -> Receiver:
+def _only_for(sender: type | str, receiver: Receiver, connected: Receiver) -> Receiver:
     """The attempt stores its order's model, so the receiver hears of an order that has been deleted too."""
 
     def is_wanted(named: dict[str, Any]) -> bool:
+        model = apps.get_model(sender) if isinstance(sender, str) else sender
+        attempt = named["attempt"]
+        is_its_model = isinstance(attempt, model) or issubclass(attempt.order_class or object, model)
         # One that is connected for a model and for its parent too must not fulfil the order twice.
         heard = (_turns.get(None) or _Turns()).heard
-        if connected in heard or not issubclass(named["attempt"].order_class or object, model):
+        if connected in heard or not is_its_model:
             return False
         heard.add(connected)
         return True

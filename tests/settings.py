@@ -9,7 +9,7 @@ import environ
 
 env = environ.Env()
 
-database = env.db("TEST_DATABASE_URL", default="sqlite:///unused")
+database = env.db("TEST_DATABASE_URL", default="sqlite://:memory:")
 aliases = ["default", "payments", "replica"] if env.bool("TEST_ROUTED", False) else ["default"]
 DATABASES = {alias: copy.deepcopy(database) for alias in aliases}
 for alias, options in DATABASES.items():

@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
 from obh_django.admin.rows import has_lost_its_order, in_both_units
+from obh_django.amounts import rials
 from obh_django.books.numbers import labelled
 from obh_django.exceptions import ReconciliationError, ServiceRefused
 from obh_django.models import (
@@ -29,7 +30,6 @@ from obh_django.models import (
 )
 from obh_django.models.attempt import blocker
 from obh_django.services import staff
-from obh_django.templatetags.obh import rials
 
 # What to find in a gateway's panel.
 

@@ -25,8 +25,8 @@ from obh_django.admin.periods import PeriodForm
 from obh_django.books.numbers import labelled
 from obh_django.models import HistoryEntry, PaymentAttempt, Report
 from obh_django.models.queries import AttemptQuerySet
+from obh_django.providers.registry import display_name
 from obh_django.services import monitoring, refunds
-from obh_django.templatetags.obh import bank_name
 from obh_django.web.decorators import never_atomic
 
 
@@ -228,7 +228,7 @@ class PaymentAttemptAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return format_html(
             '<bdi dir="ltr">{}</bdi> <small>{} · {}</small>',
             attempt.masked_card_number or "–",
-            bank_name(attempt.gateway),
+            display_name(attempt.gateway),
             attempt.get_environment_display(),
         )
 

@@ -30,8 +30,7 @@ from obh_django.books.periods import Period, today
 from obh_django.books.statement import Figures, Statement, of_account
 from obh_django.books.totals import totals
 from obh_django.providers.obh import Hosted
-from obh_django.providers.registry import BANKS
-from obh_django.templatetags.obh import bank_name
+from obh_django.providers.registry import BANKS, display_name
 
 Admin: TypeAlias = "admin.ModelAdmin[Any]"
 
@@ -56,10 +55,10 @@ def statement_view(model_admin: Admin, request: HttpRequest) -> HttpResponse:
     try:
         statement = _statement(model_admin, request)
     except ValueError as error:
-        return page(bank=bank_name(gateway), error=error, status=400)
+        return page(bank=display_name(gateway), error=error, status=400)
     shows_lines = bool(gateway) or statement.period.first == statement.period.last
     return page(
-        bank=bank_name(gateway),
+        bank=display_name(gateway),
         sections=_sections(statement),
         notes=_notes(statement),
         shows_lines=shows_lines,
@@ -82,7 +81,7 @@ def _sections(statement: Statement) -> list[dict[str, Any]]:
     sections = []
     for code, group in groupby(statement.by_bank().items(), key=lambda item: item[0][0]):
         banks = [
-            {"account": account, "gateway": gateway, "name": bank_name(gateway), "figures": figures}
+            {"account": account, "gateway": gateway, "name": display_name(gateway), "figures": figures}
             for (_code, account, gateway), figures in group
         ]
         sections.append(

@@ -16,7 +16,7 @@ from obh_django.admin import search
 from obh_django.admin.pages import Attempts
 from obh_django.admin.periods import DateFilter
 from obh_django.models import BankSession, Loss, PaymentAttempt
-from obh_django.templatetags.obh import bank_name
+from obh_django.providers.registry import display_name
 from obh_django.text import one_line
 
 COUNT_AHEAD = 10_000
@@ -81,7 +81,7 @@ class RecentFilter(admin.SimpleListFilter):
         return [(value, self.label(value)) for value in values] if len(values) > 1 or self.value() else []
 
     def label(self, value: str) -> str:
-        return bank_name(value)
+        return display_name(value)
 
     def value(self) -> str | None:
         return one_line(super().value() or "", 64) or None

@@ -13,13 +13,14 @@ from django.utils.translation import gettext_lazy as _
 from obh_django import dates
 from obh_django.admin import advice
 from obh_django.admin.rows import in_both_units
+from obh_django.amounts import rials
 from obh_django.exceptions import CheckoutError
 from obh_django.models import PaymentAttempt, Reason, Refund, Status
 from obh_django.models.choices import DISMISSIBLE_REASONS
 from obh_django.providers.obh import Hosted
 from obh_django.providers.obh.values import Payment
+from obh_django.providers.registry import display_name
 from obh_django.services import refunds, staff
-from obh_django.templatetags.obh import bank_name, rials
 from obh_django.text import as_typed
 
 #: OBH's clock and ours may differ by this much before a payment counts as older than its attempt.
@@ -181,7 +182,7 @@ def _compare(attempt: PaymentAttempt, payment: Payment) -> list[tuple[object, ..
         (_("Amount"), rials(attempt.amount), rials(payment.amount)),
         (_("Currency"), Hosted.currency, payment.currency),
         (_("Environment"), attempt.environment, payment.environment),
-        (_("Gateway"), bank_name(attempt.gateway), bank_name(payment.gateway)),
+        (_("Gateway"), display_name(attempt.gateway), display_name(payment.gateway)),
         (_("Description"), attempt.description, payment.description),
     ]
     shown = [

@@ -16,8 +16,8 @@ from obh_django.admin.periods import PeriodForm
 from obh_django.books import banks
 from obh_django.books.periods import DAY, MOST_DAYS, Period, today
 from obh_django.books.statement import Figures, Statement
+from obh_django.providers.registry import display_name
 from obh_django.services import losses, monitoring
-from obh_django.templatetags.obh import bank_name
 
 #: The height of the chart, in the units of its SVG.
 HEIGHT = 500
@@ -88,7 +88,7 @@ def _today_and_yesterday(attempts: Attempts) -> list[dict[str, Any]]:
 def _sections(statement: Statement, days: list[date]) -> list[dict[str, Any]]:
     """One for each environment, since test money is never added to live money."""
     by_day, lost = statement.by_day(days), banks.lost_sales(statement)
-    success = [replace(each, bank=bank_name(each.bank)) for each in banks.success(statement)]
+    success = [replace(each, bank=display_name(each.bank)) for each in banks.success(statement)]
     found = []
     for code in sorted({code for code, _day in by_day} | {each.environment for each in success} | set(lost)):
         figures = [by_day.get((code, index), Figures()) for index in range(len(days))]

@@ -11,9 +11,9 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
 
+from obh_django.amounts import rials, tomans
 from obh_django.models import Event, HistoryEntry, Outcome, PaymentAttempt, Reason
 from obh_django.models.queries import AttemptQuerySet
-from obh_django.templatetags.obh import rials, tomans
 
 
 def attempts() -> AttemptQuerySet:

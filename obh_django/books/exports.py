@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from obh_django import dates
 from obh_django.books.spreadsheet import Sheet, Verbatim
 from obh_django.books.statement import Source, Statement
-from obh_django.books.totals import MONEY, REFUNDED
+from obh_django.books.totals import MONEY
 from obh_django.models import BankSession, PaymentAttempt, Refund, RefundStatus, SessionState
 
 BATCH_SIZE = 2000
@@ -100,7 +100,7 @@ def statement_lines(statement: Statement) -> Iterator[dict[str, Any]]:
 
 
 def _attempt_lines(attempts: QuerySet[PaymentAttempt]) -> Iterator[list[Any]]:
-    rows = attempts.annotate(money=MONEY, refunded=REFUNDED, moment=F("created_at"))
+    rows = attempts.annotate(money=MONEY, refunded=F("refunded_sum"), moment=F("created_at"))
     stored = [
         name for name in _ATTEMPT_COLUMNS if not name.endswith("_jalali") and name not in _GATEWAY_COLUMNS
     ]

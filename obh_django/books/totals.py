@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from django.db.models import Case, Count, F, Q, QuerySet, Sum, Value, When
+from django.db.models import Case, Count, Q, QuerySet, Sum, Value, When
 from django.utils.translation import gettext_lazy as _
 
 from obh_django.models import PaymentAttempt, Reason, Status
 
-#: These two are `PaymentAttempt.outcome == "paid"` and `.refunded_amount`, in SQL.
+#: `PaymentAttempt.outcome == "paid"`, in SQL.
 PAID = Q(pays_order=True) & ~Q(review_reasons__has_key=Reason.OBJECTION.value)
-REFUNDED = Case(When(refunded_at=None, then=F("refunded_sum")), default=F("received_amount"))
 
 MONEY = Case(
     When(~Q(status=Status.COMPLETED), then=Value("")),
@@ -26,7 +25,7 @@ def totals(attempts: QuerySet[PaymentAttempt]) -> list[dict[str, Any]]:
         .annotate(money=MONEY)
         .values("received_environment", "money")
         .annotate(
-            count=Count("*"), rials=Sum("received_amount", default=0), refunded=Sum(REFUNDED, default=0)
+            count=Count("*"), rials=Sum("received_amount", default=0), refunded=Sum("refunded_sum", default=0)
         )
         .order_by("received_environment", "money")
     )

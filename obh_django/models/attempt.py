@@ -514,6 +514,9 @@ class PaymentAttempt(Row):
         self.review_reasons = {key: known for key, known in self.review_reasons.items() if key not in reasons}
         self.needs_review = bool(self.review_reasons)
 
+    def keep_card(self, masked: str) -> None:
+        self.masked_card_number, self.card_last_four = masked, masked[-4:]
+
     def watch(self) -> None:
         """Go on asking about an attempt that has ended, if money could still reach the shop through it."""
         if self.status == Status.ABANDONED and not self.is_direct and self.reference:

@@ -42,7 +42,7 @@ class SessionState(models.TextChoices):
     #: Verified, although the attempt could not hold it.
     STRAY = "stray", _("Taken, but not this attempt's payment")
     #: It will never be verified, so the gateway returns any money.
-    UNTAKEN = "untaken", _("Not taken: the bank returns it")
+    UNTAKEN = "untaken", _("Not taken: the gateway returns it")
     #: Staff ended its verifies.
     CLOSED = "closed", _("Closed by staff")
 
@@ -51,19 +51,19 @@ class Why(models.TextChoices):
     """Why a session is in its state. It is a label for people: no decision on money reads it."""
 
     CANCELLED = "cancelled", _("Cancelled by the customer")
-    FAILED = "failed", _("Failed at the bank")
-    LAPSED = "lapsed", _("Ended at the bank")
-    DENIED = "denied", _("Not confirmed by the bank")
-    LATE = "late", _("Not taken: the bank returns it")
-    REFUSED = "refused", _("Refused by the shop: the bank returns it")
-    RETURNED = "returned", _("Returned by the bank")
+    FAILED = "failed", _("Failed at the gateway")
+    LAPSED = "lapsed", _("Ended at the gateway")
+    DENIED = "denied", _("Not confirmed by the gateway")
+    LATE = "late", _("Not taken: the gateway returns it")
+    REFUSED = "refused", _("Refused by the shop: the gateway returns it")
+    RETURNED = "returned", _("Returned by the gateway")
 
 
 class Loss(models.TextChoices):
     """Why the money of a customer who may have paid was not taken."""
 
     UNREADABLE = "unreadable", _("The callback could not be read")
-    DENIED = "denied", _("The bank did not confirm the payment")
+    DENIED = "denied", _("The gateway did not confirm the payment")
     TOO_LATE = "too_late", _("It was too late to verify")
 
 
@@ -97,13 +97,13 @@ class Reason(models.TextChoices):
     RECEIVER_FAILED = "receiver_failed", _("The shop's code keeps failing")
     UNCONFIRMED = "unconfirmed", _("Never confirmed")
     UNREADABLE = "unreadable", _("Can no longer be read")
-    UNCLEAR = "unclear", _("The bank's answer is unclear")
+    UNCLEAR = "unclear", _("The gateway's answer is unclear")
     REPLAYED = "replayed", _("Receipt used before")
     STRAY = "stray", _("Extra money taken")
     REFUND_UNCLEAR = "refund_unclear", _("A refund is unclear")
     REFUND_FAILED = "refund_failed", _("A refund failed")
     REPORT_REFUSED = "report_refused", _("OBH refused the report")
-    DELIVERY_REFUSED = "delivery_refused", _("The bank refused the delivery notice")
+    DELIVERY_REFUSED = "delivery_refused", _("The gateway refused the delivery notice")
 
 
 #: These are the shop's own business, and leave what the customer is told as it is.
@@ -145,7 +145,7 @@ class Action(models.TextChoices):
     REFUND_SENT = "refund_sent", _("Refund sent")
     REFUND_DONE = "refund_done", _("Refund made")
     REFUND_FAILED = "refund_failed", _("Refund failed")
-    HANDED_OVER = "handed_over", _("Delivery confirmed to the bank")
+    HANDED_OVER = "handed_over", _("Delivery confirmed to the gateway")
     REFUSED = "refused", _("The shop refused the payment")
     NOT_RECEIVED = "not_received", _("Marked as never received")
     RESENT = "resent", _("Signal sent again")
@@ -156,11 +156,11 @@ class Route(models.TextChoices):
     CHECKOUT = "checkout", _("checkout")
     PAY = "pay", _("pay page")
     RETURN = "return", _("customer's return")
-    CALLBACK = "callback", _("the bank's callback")
+    CALLBACK = "callback", _("the gateway's callback")
     STATUS = "status", _("status poll")
     WEBHOOK = "webhook", _("webhook")
     RETRY = "retry-pending", _("retry-pending")
-    SYNC = "sync", _("check with the provider")
+    SYNC = "sync", _("check with the gateway")
     RECONCILIATION = "reconciliation", _("reconciliation")
     RECEIVER = "receiver", _("the shop's code")
 

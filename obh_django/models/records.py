@@ -158,7 +158,7 @@ class Breaker(Row):
 
     account = models.CharField(max_length=64)
     provider = models.CharField(max_length=16)
-    #: "opening", "asking" or "verifying".
+    #: "opening", "asking", "offering" or "verifying".
     kind = models.CharField(max_length=16)
     #: Rounds of tries that have failed in a row.
     failures = models.IntegerField(default=0)

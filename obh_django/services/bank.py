@@ -3,6 +3,9 @@
 A gateway keeps only money that the shop verifies. An order has one open attempt, that attempt has one claim, and only
 the claimed session is verified. So every other payment goes back by itself, and the order is charged once. Where a
 gateway would keep such a payment anyway, it is verified all the same, and goes to staff.
+
+A claim ends when the gateway says that it has kept nothing, or with the attempt's `become()`. Until then the worker
+repeats the verify, and after 30 minutes it calls in staff.
 """
 
 import hashlib
@@ -179,9 +182,8 @@ def _hear(ours: BankSession, fields: Mapping[str, str]) -> bool:
             decide(attempt)
         else:
             session.become(SessionState.UNPAID, Why.CANCELLED if said.cancelled else Why.FAILED)
-            if (
-                not fields and attempt.is_open
-            ):  # A redirect on the way back empties a callback that said "paid".
+            # A redirect on the way back empties a callback that said "paid".
+            if not fields and attempt.is_open:
                 session.mark_lost(Loss.UNREADABLE)
     return is_new
 
@@ -220,9 +222,8 @@ def _hear_unread_callbacks(attempt: PaymentAttempt) -> None:
                 note_unreadable(ours, fault)
             with locked(attempt):
                 session = attempt.session(ours.pk)
-                session.unread_callbacks = [
-                    each for each in session.unread_callbacks or () if each != fields
-                ] or None
+                left = [each for each in session.unread_callbacks or () if each != fields]
+                session.unread_callbacks = left or None
 
 
 def _log_unread(session: BankSession, error: Exception) -> None:
@@ -244,9 +245,8 @@ def decide(attempt: PaymentAttempt) -> None:
             session.become(SessionState.VERIFYING)
             session.mark_lost(None)
         elif session.keeps_money:
-            session.become(
-                SessionState.VERIFYING
-            )  # Its gateway keeps it anyway, so staff will have to return it.
+            # Its gateway keeps the money anyway, so staff will have to return it.
+            session.become(SessionState.VERIFYING)
             session.mark_lost(None)
         else:
             session.become(SessionState.UNTAKEN, Why.LATE)
@@ -382,9 +382,8 @@ def _release(ours: BankSession, answer: Answer) -> bool:
         if is_too_late:
             session.become(SessionState.UNTAKEN, Why.RETURNED)
         else:
-            session.become(
-                SessionState.OPEN, Why.DENIED
-            )  # If the callback was forged, the customer can still pay.
+            # If the callback was forged, the customer can still pay.
+            session.become(SessionState.OPEN, Why.DENIED)
         if attempt.claim == session.pk:
             attempt.claim = attempt.claimed_at = attempt.failing_since = None
             attempt.clear(Reason.UNCLEAR)
@@ -404,36 +403,32 @@ def _take(ours: BankSession, paid: Paid, *, checks_receipt: bool = False) -> Non
         if session.state in (SessionState.TAKEN, SessionState.STRAY):
             return
         receipt = _indexable(paid.receipt or session.whole_token)
-        session.verified_receipt = (
-            None if checks_receipt and _has_paid_elsewhere(session, receipt) else receipt
-        )
+        is_used = checks_receipt and _has_paid_elsewhere(session, receipt)
+        session.verified_receipt = None if is_used else receipt
         session.received_amount = attempt.amount if paid.amount is None else paid.amount
         session.reference_number = paid.reference_number or session.reference_number
         session.trace_number, session.code, session.detail = paid.trace_number, paid.code, ""
         session.keep_card(paid.card or session.masked_card_number)
         session.mark_lost(None)
 
+        # Late money is booked on its attempt, whether or not the worker has come first to abandon that.
+        if attempt.is_open and not attempt.claim and timezone.now() >= attempt.give_up_at:
+            attempt.become(Status.ABANDONED)
         if attempt.claim == session.pk or attempt.status == Status.ABANDONED:
             session.become(SessionState.TAKEN)
             attempt.provider = attempt.gateway = session.bank
             attempt.completed_at, attempt.fee = timezone.now(), paid.fee
-            attempt.received_amount, attempt.received_environment = (
-                session.received_amount,
-                attempt.environment,
-            )
+            attempt.received_amount = session.received_amount
+            attempt.received_environment = attempt.environment
             attempt.reference_number, attempt.trace_number = session.reference_number, session.trace_number
-            attempt.masked_card_number, attempt.card_last_four = (
-                session.masked_card_number,
-                session.card_last_four,
-            )
+            attempt.keep_card(session.masked_card_number)
             attempt.complete(_doubts(session, paid), answer=paid)
         else:
             session.become(SessionState.STRAY)
             _clear_unconfirmed(attempt)
             # The review lists the ids of the stray sessions that staff have yet to deal with.
-            attempt.flag(
-                {Reason.STRAY: f"{attempt.review_reasons.get(Reason.STRAY, '')} {session.pk}".strip()}
-            )
+            earlier = attempt.review_reasons.get(Reason.STRAY, "")
+            attempt.flag({Reason.STRAY: f"{earlier} {session.pk}".strip()})
         decide(attempt)
 
 

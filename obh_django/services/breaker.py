@@ -13,11 +13,13 @@ from obh_django.models import Breaker, schedule
 from obh_django.providers.provider import Provider
 from obh_django.services.transactions import after_commit, in_transaction, write_alias, writing
 
-OPENING, ASKING, VERIFYING = "opening", "asking", "verifying"
+OPENING, ASKING, OFFERING, VERIFYING = "opening", "asking", "offering", "verifying"
 #: The kind of each method. Refunds and delivery notices have none, so they are never skipped and stop nothing.
 KINDS = {
     **dict.fromkeys(("open", "create", "ping"), OPENING),
-    **dict.fromkeys(("inquire", "read", "gateways", "offer", "report"), ASKING),
+    **dict.fromkeys(("inquire", "read", "gateways", "report"), ASKING),
+    # A gateway that makes no offer is not listed, so failing inquiries must not stop this call.
+    "offer": OFFERING,
     "verify": VERIFYING,
 }
 IN_A_ROW = 3
@@ -38,11 +40,14 @@ def admit(provider: Provider, method: str, *, is_brief: bool) -> None:
     # A brief call to a slow provider learns nothing, so it leaves the worker a minute to make the test first.
     due_by = timezone.now() - timedelta(minutes=1 if is_brief else 0)
     for row in tripped:
-        if (row.retry_at and row.retry_at > due_by) or in_transaction(write_alias()):
+        if row.retry_at and row.retry_at > due_by:
             raise _skipped(provider, row)
     for row in tripped:
         unchanged = Breaker.current().filter(pk=row.pk, retry_at=row.retry_at)
-        if not unchanged.update(retry_at=timezone.now() + _rest(row)):  # Another process is making the test.
+        take_the_test = partial(unchanged.update, retry_at=timezone.now() + _rest(row))
+        if in_transaction(write_alias()):  # The caller's lock on this shared row would hold up everyone.
+            after_commit([write_alias()], take_the_test)
+        elif not take_the_test():  # Another process is making it.
             raise _skipped(provider, row)
 
 
@@ -100,9 +105,8 @@ def _count(provider: Provider, kind: str, error: CheckoutError, is_repeat: bool)
         Breaker.current().bulk_create([first], ignore_conflicts=True)
     pks = list(rows.values_list("pk", flat=True))
     with writing():
-        for row in (
-            Breaker.current().select_for_update().filter(pk__in=pks)
-        ):  # None, if an answer has cleared it.
+        # An answer may have cleared the row meanwhile.
+        for row in Breaker.current().select_for_update().filter(pk__in=pks):
             row.failures, row.failed_at, row.error = row.failures + 1, now, str(error)
             row.cause = (
                 "refused" if isinstance(error, ServiceRefused) else "paused" if error.retry_after else "down"

@@ -1,4 +1,7 @@
-"""A checkout finds or stores its order's current attempt. Nothing is sent before the attempt is stored."""
+"""A checkout finds or stores its order's current attempt. Nothing is sent before the attempt is stored.
+
+The constraint `obh_one_open` allows an order one open attempt, so of two checkouts that race, the loser looks again.
+"""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -221,9 +224,8 @@ def _attempts_of(identity: OrderIdentity) -> list[PaymentAttempt]:
             problem = f"{identity.id!r} already belongs to {other.order_model} {other.order_pk}"
             raise validation.invalid("obh_order_id", f"{problem}. Give each payable model ids of its own")
     for other in attempts:
-        if (
-            identity.model and not other.order_model
-        ):  # It had only the bare id. Receivers should now get the instance.
+        # An attempt that was made with the bare id should give its receivers the instance too.
+        if identity.model and not other.order_model:
             other.write(order_model=identity.model, order_pk=identity.pk)
     return attempts
 
@@ -316,12 +318,8 @@ def _resume(latest: PaymentAttempt, draft: PaymentAttempt, details: Details) -> 
             return False
         if latest.is_direct and latest.chosen_gateway != draft.chosen_gateway:
             # The next session opens at the new gateway. Tabs that are at the old one can still pay.
-            latest.gateway, latest.last_error, latest.declined_rounds, latest.opening_at = (
-                draft.gateway,
-                "",
-                0,
-                None,
-            )
+            latest.gateway = draft.gateway
+            latest.last_error, latest.declined_rounds, latest.opening_at = "", 0, None
             if latest.status == Status.STARTED:
                 latest.provider = draft.provider
         vars(latest).update(newest)

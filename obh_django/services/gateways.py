@@ -8,6 +8,7 @@ from django.core.cache import cache
 from django.utils.translation import gettext as _
 
 from obh_django import validation
+from obh_django.amounts import rials
 from obh_django.exceptions import InvalidPayment
 from obh_django.models import Breaker, PaymentAttempt
 from obh_django.providers import Bank, Offer, registry
@@ -15,7 +16,6 @@ from obh_django.providers.obh import Hosted
 from obh_django.providers.values import Gateway
 from obh_django.services import breaker, calls
 from obh_django.services.calls import NO_ANSWER, Wait
-from obh_django.templatetags.obh import rials
 
 OFFER_SECONDS = 300
 #: A gateway that has kept a page waiting in vain is not asked again for this long.
@@ -91,9 +91,8 @@ def can_choose_another(attempt: PaymentAttempt) -> bool:
     """Whether the customer chose a gateway, and another that is not known to be failing could take the payment."""
     if not (attempt.is_direct and attempt.chosen_gateway):
         return False
-    tripped = (
-        Breaker.current().filter(account=attempt.account, retry_at__isnull=False).exclude(kind=breaker.ASKING)
-    )
+    stops_sales = Breaker.current().filter(kind__in=[breaker.OPENING, breaker.VERIFYING])
+    tripped = stops_sales.filter(account=attempt.account, retry_at__isnull=False)
     failing = {attempt.chosen_gateway, *tripped.values_list("provider", flat=True)}
     return any(
         bank.code not in failing and not _objection(bank, attempt)

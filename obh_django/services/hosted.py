@@ -60,9 +60,8 @@ def store(attempt: PaymentAttempt, answer: Answer, asked_as: str) -> None:
 
 def _store(attempt: PaymentAttempt, answer: Answer, asked_as: str) -> None:
     with locked(attempt):
-        if attempt.status == asked_as or isinstance(
-            answer, Payment
-        ):  # A slow refusal must not undo a quick answer.
+        # A slow refusal must not undo a quick answer.
+        if attempt.status == asked_as or isinstance(answer, Payment):
             record(attempt, answer)
 
 
@@ -169,16 +168,12 @@ def _complete(attempt: PaymentAttempt, payment: Payment, mismatch: str, action: 
     attempt.received_amount, attempt.received_environment = int(payment.amount), payment.environment
     attempt.gateway = payment.gateway or attempt.gateway
     attempt.reference_number, attempt.trace_number = payment.reference_number, payment.trace_number
-    attempt.masked_card_number, attempt.card_last_four = (
-        payment.masked_card_number,
-        payment.masked_card_number[-4:],
-    )
+    attempt.keep_card(payment.masked_card_number)
     doubts = {}
     if mismatch or (payment.environment == "test" and not attempt.merchant.simulator()):
         doubts[Reason.MISMATCH] = mismatch or differences(environment=("live", "test"))
-    if attempt.status == Status.ABANDONED or (
-        attempt.expires_at and attempt.completed_at >= attempt.expires_at
-    ):
+    has_missed_its_deadline = attempt.expires_at and attempt.completed_at >= attempt.expires_at
+    if attempt.status == Status.ABANDONED or has_missed_its_deadline:
         doubts[Reason.LATE] = ""
     attempt.complete(doubts, action, answer=payment)
 

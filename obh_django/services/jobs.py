@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from obh_django.exceptions import CheckoutError
 from obh_django.models import PaymentAttempt, Reason, Report, Route, SessionState, schedule
+from obh_django.providers.boundary import ProviderFault
 from obh_django.services import notices, refunds
 from obh_django.services.calls import Wait
 from obh_django.services.checkout import flow_of
@@ -42,7 +43,8 @@ def work_on(attempt: PaymentAttempt, wait: Wait) -> None:
 
 def is_mere_inquiry(error: Exception) -> bool:
     """Such a call only looks for money that nobody has told of, or for what staff are shown anyway."""
-    return isinstance(error, CheckoutError) and error.method in ("inquire", "look_up_refund")
+    is_inquiry = isinstance(error, CheckoutError) and error.method in ("inquire", "look_up_refund")
+    return is_inquiry and not isinstance(error, ProviderFault)  # A provider's bug needs a developer.
 
 
 def _note_result(attempt: PaymentAttempt, began: datetime, error: Exception | None) -> None:

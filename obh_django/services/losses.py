@@ -24,10 +24,10 @@ REMEDIES = {
         "Its callbacks cannot be read. A redirect, such as to https or www, empties them: run obh_check."
     ),
     Loss.DENIED: gettext_lazy(
-        "It does not confirm payments that its callbacks call paid. Check the terminal's credentials, and ask the bank."
+        "It does not confirm payments that its callbacks call paid. Check your credentials, and ask the gateway."
     ),
     Loss.TOO_LATE: gettext_lazy(
-        "They were verified too late. Check that retry-pending runs, and that this server can reach the bank."
+        "They were verified too late. Check that the worker runs, and that this server can reach the gateway."
     ),
 }
 

@@ -16,7 +16,7 @@ from obh_django.models import Breaker, Event, Heartbeat, HistoryEntry, PaymentAt
 from obh_django.providers import registry
 from obh_django.providers.obh import Finance, Hosted
 from obh_django.services import losses
-from obh_django.services.breaker import ASKING, VERIFYING
+from obh_django.services.breaker import ASKING, OFFERING, VERIFYING
 
 OVERDUE_AFTER = timedelta(minutes=5)
 REPORTS_OVERDUE_AFTER = timedelta(hours=1)
@@ -62,8 +62,8 @@ def health() -> Health:
     for row in breakers:
         if not row.retry_at or (row.account, row.provider) not in states:
             continue
-        # A gateway sells without its inquiries. Hosted OBH's reads are how we learn of its money.
-        if row.kind == ASKING and row.provider != Hosted.code:
+        # A gateway sells without its inquiries and offers. Hosted OBH's reads are how we learn of its money.
+        if row.kind in (ASKING, OFFERING) and row.provider != Hosted.code:
             warnings.append(_trouble_of(row))
             continue
         states[row.account, row.provider] = "cannot_verify" if row.kind == VERIFYING else row.cause
@@ -123,6 +123,10 @@ def _trouble_of(row: Breaker) -> str:
     elif row.kind == ASKING and row.provider != Hosted.code:
         trouble = _(
             "%(provider)s answers no inquiries for the account %(account)s, so payments need their callback."
+        )
+    elif row.kind == OFFERING:
+        trouble = _(
+            "%(provider)s does not say which amounts it takes, so the account %(account)s does not list it."
         )
     elif row.cause == "paused":
         trouble = _(

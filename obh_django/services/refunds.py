@@ -71,10 +71,10 @@ def why_not_settle(refund: Refund, *, succeeded: bool) -> str | None:
         return _("This refund is still being sent. Look again in two minutes.")
     if not succeeded and refund.may_be_in_flight and refund.reference:
         return _(
-            "The bank has registered this refund, and may still make it. Wait until three days after it was sent."
+            "The gateway has registered this refund, and may still make it. Wait until three days after it was sent."
         )
     if not succeeded and refund.may_be_in_flight:
-        return _("The bank may still act on this refund. Wait until five minutes after it was sent.")
+        return _("The gateway may still act on this refund. Wait until five minutes after it was sent.")
     return None
 
 
@@ -191,9 +191,8 @@ def _record(refund: Refund, answer: Refunded | Declined, *, frees_key: bool = Fa
     attempt = refund.attempt
     is_made = isinstance(answer, Refunded) and answer.is_final
     with locked(attempt, entries=outbox.undelivered_completions(attempt) if is_made else ()):
-        refund.status, refund.reference = (
-            attempt.read_refunds().values_list("status", "reference").get(pk=refund.pk)
-        )
+        stored = attempt.read_refunds().get(pk=refund.pk)
+        refund.status, refund.reference = stored.status, stored.reference
         refund.write(reference=getattr(answer, "reference", "") or refund.reference, detail=answer.message)
         if refund.status == RefundStatus.PENDING and is_made:
             _succeed(refund, Action.REFUND_DONE, answer)
@@ -201,11 +200,8 @@ def _record(refund: Refund, answer: Refunded | Declined, *, frees_key: bool = Fa
             refund.write(key=None if frees_key else refund.key)
             _fail(refund, answer)
         elif is_made and refund.status == RefundStatus.FAILED:
-            log(
-                logging.ERROR,
-                "The gateway made a refund that staff have settled as not made",
-                attempt=attempt,
-            )
+            message = "The gateway made a refund that staff have settled as not made"
+            log(logging.ERROR, message, attempt=attempt)
         elif isinstance(answer, Declined) and refund.status == RefundStatus.SUCCEEDED:
             log(logging.ERROR, "The gateway denies a refund that staff have settled as made", attempt=attempt)
 

@@ -81,7 +81,7 @@ def why_not_mark_not_received(attempt: PaymentAttempt) -> str | None:
 def why_not_check(attempt: PaymentAttempt) -> str | None:
     if not attempt.can_be_synced:
         return _("There is nothing more to ask about this attempt.")
-    return None if _has_a_question(attempt) else _("This bank cannot be asked about this payment.")
+    return None if _has_a_question(attempt) else _("This gateway cannot be asked about this payment.")
 
 
 def _has_a_question(attempt: PaymentAttempt) -> bool:
@@ -163,9 +163,8 @@ def _read_before_closing(attempt: PaymentAttempt) -> Answer | CheckoutError | No
     try:
         return hosted.ask(attempt, Wait.page(attempt.merchant, insists=True)) if attempt.reference else None
     except (OutcomeUnknown, ServiceRefused) as error:
-        return (
-            error  # Closing is safe even so: the attempt is watched, and money that turns up goes to staff.
-        )
+        # Closing is safe even so: the attempt is watched, and money that turns up goes to staff.
+        return error
 
 
 def accept_payment(
@@ -195,9 +194,8 @@ def mark_not_received(
         attempt.completed_at = attempt.booked_at = attempt.received_amount = attempt.fee = None
         attempt.received_environment = ""
         # These are another payment's. The session keeps them, so that a search still finds it.
-        attempt.trace_number = attempt.reference_number = attempt.masked_card_number = (
-            attempt.card_last_four
-        ) = ""
+        attempt.trace_number = attempt.reference_number = ""
+        attempt.keep_card("")
         attempt.become(Status.FAILED, Action.NOT_RECEIVED)
     return attempt
 
@@ -234,12 +232,6 @@ def check_now(attempt: PaymentAttempt, *, user: Any = None) -> PaymentAttempt:
     return attempt
 
 
-def leave_to_the_worker(attempt: PaymentAttempt) -> None:
-    """Have the next pass check it, whatever its schedule."""
-    if attempt.can_be_synced:
-        attempt.write(check_at=timezone.now())
-
-
 def deliver_now(attempt: PaymentAttempt, *, user: Any = None) -> PaymentAttempt:
     attempt = decided_by(attempt, user, "")
     with deciding(attempt, why_not_deliver, None):
@@ -255,15 +247,14 @@ def deliver_now(attempt: PaymentAttempt, *, user: Any = None) -> PaymentAttempt:
 
 def erase_personal_data(order: validation.Order) -> int:
     """Remove the mobile, national id, card digits and metadata from its finished attempts. Return how many."""
-    finished = list(
-        PaymentAttempt.current().for_order(order).filter(is_open=None).exclude(status=Status.CONFLICT)
-    )
+    ended = PaymentAttempt.current().for_order(order).filter(is_open=None).exclude(status=Status.CONFLICT)
+    # A receiver that has yet to fulfil the order needs its metadata.
+    finished = [attempt for attempt in ended if not outbox.undelivered_completions(attempt)]
     for attempt in finished:
         offers = list(HistoryEntry.current().filter(attempt=attempt, action=Action.OFFERED))
         with locked(attempt, entries=offers):
-            attempt.customer_mobile = attempt.national_id = attempt.masked_card_number = (
-                attempt.card_last_four
-            ) = ""
+            attempt.customer_mobile = attempt.national_id = ""
+            attempt.keep_card("")
             attempt.metadata = {}
             attempt.request_body = Hosted.without_personal_data(bytes(attempt.request_body))
             for session in attempt.sessions:

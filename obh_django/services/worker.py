@@ -31,6 +31,8 @@ from obh_django.services.transactions import refuse_in_any_transaction, write_al
 from obh_django.validation import Order
 
 PASS_SECONDS = 5
+#: A long pass says this often that it still runs. It takes no new work, so between beats a web process does.
+BEAT_SECONDS = 60
 #: The field of the tally that counts each answered call.
 _COUNTED = {
     **dict.fromkeys(("verify", "inquire", "read", "look_up_refund"), "read"),
@@ -85,7 +87,7 @@ def retry_pending(
         worker.finish_order(order)
         return worker.tally.with_backlog()
     worker.begin_pass()
-    while not worker.wait(PASS_SECONDS):
+    while not worker.wait(BEAT_SECONDS):
         monitoring.beat()
     return worker.end_pass().with_backlog()
 
@@ -109,6 +111,16 @@ def due_signals(due_by: datetime) -> QuerySet[HistoryEntry]:
 
 def due_reports(due_by: datetime) -> QuerySet[Report]:
     return Report.current().filter(check_at__lte=due_by).order_by("check_at")
+
+
+def left_of(order: Order) -> tuple[QuerySet[PaymentAttempt], QuerySet[HistoryEntry], QuerySet[Report]]:
+    """All that is unfinished, whether or not it is due."""
+    attempts = PaymentAttempt.current().for_order(order)
+    return (
+        attempts.exclude(check_at=None),
+        HistoryEntry.current().filter(attempt__in=attempts).exclude(deliver_at=None),
+        Report.current().filter(attempt__in=attempts).exclude(check_at=None),
+    )
 
 
 class Worker:
@@ -180,19 +192,12 @@ class Worker:
 
     def finish_order(self, order: Order) -> None:
         """Do all that the order has left, whatever its schedule and the breaker say."""
-        attempts = PaymentAttempt.current().for_order(order)
-        for pk in attempts.exclude(check_at=None).values_list("pk", flat=True):
+        attempts, signals, reports = left_of(order)
+        for pk in attempts.values_list("pk", flat=True):
             self._work_on_attempt(pk, None)
-        for entry in (
-            HistoryEntry.current()
-            .filter(attempt__in=attempts)
-            .exclude(deliver_at=None)
-            .select_related("attempt")
-        ):
+        for entry in signals.select_related("attempt"):
             self._deliver_entry(entry, None)
-        for pk in (
-            Report.current().filter(attempt__in=attempts).exclude(check_at=None).values_list("pk", flat=True)
-        ):
+        for pk in reports.values_list("pk", flat=True):
             self._send_report(pk, None)
 
     # What is due. A job that has had its turn is due later than this, so a pass takes each once.
@@ -233,10 +238,9 @@ class Worker:
     # The jobs. Each returns whether it is no longer due, because this or another process has taken it.
 
     def _call(self, job: int) -> bool:
-        if self.size == 0 and timezone.now() > (self.beat_at or self.began) + timedelta(seconds=PASS_SECONDS):
-            self.beat_at = (
-                monitoring.beat()
-            )  # No other thread is there to say that the pass is still running.
+        # With no threads, nothing else can say that the pass still runs.
+        if self.size == 0 and timezone.now() > (self.beat_at or self.began) + timedelta(seconds=BEAT_SECONDS):
+            self.beat_at = monitoring.beat()
         if job < 0:
             return self._send_report(-job, self._due_by)
         return self._work_on_attempt(job, self._due_by)
@@ -272,14 +276,12 @@ class Worker:
 
     def _deliver(self, attempt_id: int) -> bool:
         began, were_had = time.monotonic(), []
-        for entry in (
-            due_signals(self._due_by).filter(attempt_id=attempt_id).select_related("attempt").order_by("pk")
-        ):
+        due = due_signals(self._due_by).filter(attempt_id=attempt_id)
+        for entry in due.select_related("attempt").order_by("pk"):
             were_had.append(self._deliver_entry(entry, entry.deliver_at))
         if self.is_sqlite and self.size:
-            time.sleep(
-                min(time.monotonic() - began, 0.2)
-            )  # The shop's pages get their turn at SQLite's one lock.
+            # The shop's pages get their turn at SQLite's one lock.
+            time.sleep(min(time.monotonic() - began, 0.2))
         return all(were_had)
 
     def _deliver_entry(self, entry: HistoryEntry, due_by: datetime | None) -> bool:
@@ -330,22 +332,9 @@ def plan(order: Order | None = None) -> Iterator[tuple[str, str]]:
     now = timezone.now()
     attempts, signals, reports = due_attempts(now), due_signals(now), due_reports(now)
     if order is not None:
-        of_order = PaymentAttempt.current().for_order(order)
-        attempts = of_order.exclude(check_at=None)
-        signals = HistoryEntry.current().filter(attempt__in=of_order).exclude(deliver_at=None)
-        reports = Report.current().filter(attempt__in=of_order).exclude(check_at=None)
-    columns = (
-        "idempotency_key",
-        "status",
-        "provider",
-        "claim",
-        "refunding_sum",
-        "created_at",
-        "window",
-        "expires_at",
-    )
-    for row in attempts.values(*columns):
-        yield row["idempotency_key"], _next_step(PaymentAttempt(**row), now)
+        attempts, signals, reports = left_of(order)
+    for attempt in attempts.iterator():
+        yield attempt.idempotency_key, _next_step(attempt, now)
     for key, signal in signals.values_list("attempt__idempotency_key", "signal"):
         yield key, f"deliver {signal}"
     for key in reports.values_list("attempt__idempotency_key", flat=True):
@@ -357,7 +346,7 @@ def _next_step(attempt: PaymentAttempt, now: datetime) -> str:
         return "take the money"
     if attempt.refunding_sum:
         return "look up a refund"
-    is_over = attempt.status in (Status.STARTED, Status.PENDING) and now >= attempt.give_up_at
+    is_over = attempt.is_open and now >= attempt.give_up_at
     if attempt.status == Status.STARTED and attempt.is_direct:
         return "abandon" if is_over else "wait for the customer"
     step, ending = ("resend", "unanswered") if attempt.status == Status.STARTED else ("read", "pending")

@@ -1,5 +1,7 @@
 """A gateway that keeps unverified money: every payment is verified, and what cannot pay its order goes to staff."""
 
+from datetime import timedelta
+
 import pytest
 
 from obh_django import services
@@ -87,3 +89,14 @@ def test_extra_money_that_cannot_be_verified_goes_to_staff_after_half_an_hour(ob
         *expected,
         None,
     )
+
+
+@pytest.mark.parametrize("worker_comes_first", [True, False])
+def test_money_paid_just_after_the_deadline_can_be_accepted(obh, clock, worker_comes_first):
+    tab = obh.open_tab(attempt := start(expires_at=clock() + timedelta(minutes=5)))
+    clock.advance(minutes=5, seconds=2)
+    if worker_comes_first:
+        services.retry_pending()
+    tab.pay().come_back()
+    assert list(fresh(attempt).review_reasons) == ["late"]
+    assert services.accept_payment(attempt).outcome == "paid"

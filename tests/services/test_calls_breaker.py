@@ -3,6 +3,7 @@
 from unittest import mock
 
 import pytest
+from django.core.cache import cache
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
 
@@ -415,3 +416,42 @@ def test_the_breaker_is_not_written_in_the_shops_transaction(obh, clock):
         with pytest.raises(ServiceRefused):
             services.sync_payment(attempt)
         assert {query["sql"].split()[0] for query in queries} <= {"BEGIN", "SELECT"}
+
+
+def offered():
+    cache.clear()
+    return "snapppay" in [each.code for each in services.list_gateways(amount=5_000_000)]
+
+
+@commits
+def test_a_shop_with_atomic_requests_lists_a_gateway_again_after_its_outage(obh, clock):
+    obh.use_bank("zarinpal", "snapppay")
+    obh.inject("outage", times=3, on="eligible")
+    assert [offered() for _ in range(4)] == [False] * 4
+    health = services.health()
+    assert "does not list it" in health.warnings[0]
+    assert {each.state for each in health.providers} == {"up"}
+    clock.advance(minutes=2)
+    with transaction.atomic(using=PAYMENTS_DB):
+        assert offered()
+    assert services.health().warnings == ()
+
+
+def test_failing_inquiries_do_not_take_a_gateway_off_the_list(obh, clock):
+    obh.use_bank("zarinpal", "snapppay")
+    for order in "123":
+        obh.open_tab(start(order, gateway="snapppay", customer_mobile="09121234567", amount=5_000_000))
+    obh.inject("outage", times=None, on="inquire", provider="snapppay")
+    run_worker(clock, 2)
+    assert "answers no inquiries" in services.health().warnings[0]
+    assert offered()
+
+
+def test_an_inquiry_that_crashes_is_a_problem(obh, clock):
+    obh.use_bank("zarinpal")
+    paid_tabs(obh, "1")
+    with mock.patch.object(BANKS["zarinpal"], "inquire", side_effect=KeyError("status")):
+        run_worker(clock, 10)
+    assert services.health().problems == ("Some work has waited for more than five minutes.",)
+    run_worker(clock, 1)
+    assert (services.health().ok, obh.kept()) == (True, 50_000)

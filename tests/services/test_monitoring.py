@@ -65,7 +65,7 @@ def lose(obh, clock, order, cause):
 
 @pytest.mark.parametrize(
     ("cause", "remedy"),
-    [("unreadable", "redirect"), ("denied", "credentials"), ("too_late", "retry-pending")],
+    [("unreadable", "redirect"), ("denied", "credentials"), ("too_late", "the worker runs")],
 )
 def test_three_lost_sales_are_a_warning_until_the_next_payment(obh, clock, cause, remedy):
     obh.use_bank("mellat")

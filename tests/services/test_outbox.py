@@ -348,6 +348,8 @@ def test_a_sender_hears_of_its_own_models_orders_even_deleted_ones(obh, signal):
         Order: ["1", "2", "3"],
         ShoeOrder: ["2"],
         TextOrder: ["text"],
+        "orders.ShoeOrder": ["2"],
+        "obh_django.PaymentAttempt": everything,
         PaymentAttempt: everything,
         None: everything,
     }
@@ -446,3 +448,13 @@ def test_a_signal_that_is_being_delivered_is_skipped_and_only_a_refund_waits(obh
     if error:
         raise error
     assert (runs, heard(), obh.kept("hung")) == (["hung", "other"], ["completed 1"] * 2, 0)
+
+
+def test_metadata_is_not_erased_before_the_order_is_fulfilled(obh, clock):
+    attempt, told = start(metadata={"plan": "pro"}), []
+    with receiving(payment_completed, raising(ValueError())):
+        obh.open_tab(attempt).pay().come_back()
+    assert services.erase_personal_data("1") == 0
+    with receiving(payment_completed, lambda attempt, **kwargs: told.append(attempt.metadata)):
+        run_worker(clock, 1)
+    assert (told, services.erase_personal_data("1"), fresh(attempt).metadata) == ([{"plan": "pro"}], 1, {})

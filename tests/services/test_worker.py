@@ -15,8 +15,8 @@ from django.db.backends.signals import connection_created
 from obh_django import services, signals
 from obh_django.providers.obh import Hosted
 from obh_django.providers.registry import BANKS
-from obh_django.services import retry_pending
-from obh_django.signals import payment_completed
+from obh_django.services import background, retry_pending, worker
+from obh_django.signals import payment_completed, provider_called
 from tests.helpers import (
     PAYMENTS_DB,
     attempts,
@@ -422,3 +422,30 @@ def test_each_gateway_gets_a_thread_and_all_share_three_times_workers_more(obh, 
         tally, at_once = race(lambda: retry_pending(workers=2), peak)
     assert (len(at_once), set(at_once)) == (len(codes) + 3 * 2, set(codes))
     assert (tally.completed, heard()) == (16, ["completed 1"] * 16)
+
+
+@commits
+def test_a_single_pass_that_hangs_leaves_new_work_to_the_web_processes(obh, clock, monkeypatch):
+    obh.use_bank("zarinpal")
+    monkeypatch.setattr(worker, "PASS_SECONDS", 0.01)
+    unverified(obh, "1")
+    clock.advance(seconds=20)
+    is_hanging, release = threading.Event(), threading.Event()
+
+    def hang(**kwargs):
+        is_hanging.set()
+        release.wait(60)
+
+    def serve():
+        assert is_hanging.wait(60)
+        try:
+            prepare("2")
+            clock.advance(minutes=1)
+            time.sleep(0.1)
+            return background._is_our_turn(None)
+        finally:
+            release.set()
+
+    with receiving(provider_called, hang):
+        _tally, is_our_turn = race(services.retry_pending, serve)
+    assert is_our_turn is True

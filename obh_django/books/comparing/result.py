@@ -8,6 +8,7 @@ from typing import NamedTuple
 from django.utils.translation import gettext as _
 
 from obh_django import dates
+from obh_django.amounts import rials
 from obh_django.books import numbers
 from obh_django.books.comparing import cells
 from obh_django.books.comparing.differences import Cause, Difference
@@ -17,7 +18,6 @@ from obh_django.books.comparing.sessions import BATCH_SIZE, Held
 from obh_django.books.periods import Period
 from obh_django.books.spreadsheet import Sheet
 from obh_django.models import BankSession
-from obh_django.templatetags.obh import rials
 from obh_django.text import one_line
 
 MOST_STATUSES = 12

@@ -17,6 +17,7 @@ from django.urls import NoReverseMatch, get_script_prefix, reverse
 
 from obh_django import accounts, checks, conf, services, validation
 from obh_django.accounts import Account
+from obh_django.amounts import rials
 from obh_django.exceptions import CheckoutError
 from obh_django.management.trial import Trial
 from obh_django.models import Outcome, PaymentAttempt
@@ -25,7 +26,6 @@ from obh_django.providers.bank import TrialStep
 from obh_django.providers.obh import Finance, Hosted
 from obh_django.providers.provider import Provider
 from obh_django.services import calls, monitoring
-from obh_django.templatetags.obh import rials
 from obh_django.text import one_line
 
 

@@ -7,12 +7,12 @@ from django.core.management.base import CommandError, CommandParser
 from django.utils import timezone, translation
 
 from obh_django import dates
+from obh_django.amounts import rials
 from obh_django.books import comparing
 from obh_django.books.comparing import Comparison
 from obh_django.books.comparing.result import Described, describe
 from obh_django.management.books import BooksCommand
 from obh_django.models import PaymentAttempt
-from obh_django.templatetags.obh import rials
 
 
 class Command(BooksCommand):
