@@ -104,11 +104,10 @@ def _send_refund(attempt: PaymentAttempt, amount: int, **decision: Any) -> Messa
     if refund.status == RefundStatus.FAILED:
         return ERROR, gettext("The gateway did not make the refund. %(why)s") % {"why": refund.detail}
     if refund.status == RefundStatus.PENDING:
-        text = _("The refund of %(amount)s was sent, and the gateway has not confirmed it.")
+        text = gettext("The refund of %(amount)s was sent, and the gateway has not confirmed it.")
         return WARNING, text % _sums(amount, after)
-    return SUCCESS, gettext("The gateway refunded %(amount)s. Left to refund: %(left)s.") % _sums(
-        amount, after
-    )
+    text = gettext("The gateway refunded %(amount)s. Left to refund: %(left)s.")
+    return SUCCESS, text % _sums(amount, after)
 
 
 def _mark_refunded(attempt: PaymentAttempt, amount: int, **decision: Any) -> Message:

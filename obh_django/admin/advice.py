@@ -196,8 +196,9 @@ _REVIEWS: dict[str, tuple[Any, Any]] = {
     Reason.REFUND_FAILED: (
         _("A refund was not made, so the customer may be waiting for that money."),
         _(
-            "Look under “Refunds”, and in the history. If that money has been returned in another way, "
-            "dismiss the review. If not, return it once: a refund of the same amount ends this review."
+            "If “Refunds” shows that money as returned since, dismiss the review. "
+            "If it was returned in another way and is not listed, press “Mark refunded”. "
+            "Otherwise return it once: a refund of the same amount ends this review."
         ),
     ),
     Reason.REPORT_REFUSED: (
@@ -305,9 +306,8 @@ def _what_to_do(attempt: PaymentAttempt, reason: str, buttons: Collection[str]) 
         unverified_goes_back = _(
             "Money is kept only if the panel shows it as verified or settled. Any other goes back by itself."
         )
-        return (
-            [usual] if any(each.keeps_money for each in attempt.sessions) else [usual, unverified_goes_back]
-        )
+        keeps_money = any(each.keeps_money for each in attempt.sessions)
+        return [usual] if keeps_money else [usual, unverified_goes_back]
     if reason == Reason.UNLINKED and "link" not in buttons:
         return [
             _("It cannot be linked to this attempt. Settle it in OBH's dashboard, then dismiss the review.")
@@ -543,12 +543,12 @@ def of_error(error: Exception) -> str:
     if isinstance(error, ReconciliationError):
         return str(error)
     if isinstance(error, ServiceRefused):
-        return gettext("The gateway refuses this shop. Give this to a developer: %(error)s") % {
-            "error": error
-        }
-    if isinstance(error, ImproperlyConfigured):
-        return gettext("A setting is wrong. Give this to a developer: %(error)s") % {"error": error}
-    return gettext("No clear answer came, so try again later. %(error)s") % {"error": error}
+        text = gettext("The gateway refuses this shop. Give this to a developer: %(error)s")
+    elif isinstance(error, ImproperlyConfigured):
+        text = gettext("A setting is wrong. Give this to a developer: %(error)s")
+    else:
+        text = gettext("No clear answer came, so try again later. %(error)s")
+    return text % {"error": error}
 
 
 def _join(sentences: list[Any]) -> str:

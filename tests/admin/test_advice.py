@@ -84,7 +84,7 @@ def test_a_failed_part_refund_stays_before_staff_until_it_is_made_good(obh, staf
 
 def test_a_refund_that_fails_after_its_sum_was_returned_by_hand_claims_nothing(staff, paid, fail_later):
     fail_later(paid, 30_000, meanwhile=lambda: services.mark_refunded(paid, amount=30_000))
-    assert "If that money has been returned in another way, dismiss" in advice(staff, paid)[FAILED]
+    assert "If “Refunds” shows that money as returned since, dismiss" in advice(staff, paid)[FAILED]
     for page in (page_of(staff, paid), press(staff, paid, "send_refund"), press(staff, paid, "refund")):
         assert re.findall(r"<h3>30,000 rials <span[^>]*>(\w+)", page.text) == ["Failed", "Succeeded"]
         assert not re.search(r'\bowed|name="amount" value', page.text)
@@ -92,6 +92,13 @@ def test_a_refund_that_fails_after_its_sum_was_returned_by_hand_claims_nothing(s
     assert f"<li>{FAILED}</li>" in page.text
     confirm(staff, page)
     assert advice(staff, paid) == {}
+
+
+def test_a_failed_refund_that_was_returned_by_hand_is_recorded_and_not_dismissed(staff, paid, fail_later):
+    fail_later(paid, 30_000)
+    assert "returned in another way and is not listed, press “Mark refunded”" in advice(staff, paid)[FAILED]
+    confirm(staff, ask_refund(staff, paid, "30000", "refund"))
+    assert (advice(staff, paid), fresh(paid).left_to_refund) == ({}, 70_000)
 
 
 def test_nobody_is_told_to_make_good_a_refund_while_another_is_pending(staff, paid, fail_later):
