@@ -91,10 +91,8 @@ def test_last_months_true_report_agrees_by_any_of_its_numbers(obh, go_to, clock,
     kept = attempts().filter(status="completed", refunded_at=None).exclude(order_id__in=["earlier", "later"])
     matched, differences = compare(report, bank=bank)
     assert differences == []
-    assert matched - kept.count() in (
-        0,
-        1,
-    )  # A gateway may list the refunded payment as kept, or as reversed.
+    # A gateway may list the refunded payment as kept, or as reversed.
+    assert matched - kept.count() in (0, 1)
     assert "another period" in refusal(stand_ins_report(obh, bank, "1405/09"), bank=bank)
 
     _headings, *rows = csv.reader(io.StringIO(report.decode()))
@@ -382,6 +380,57 @@ def test_a_whole_refund_may_be_listed_as_reversed_and_missing_only_if_the_gatewa
     assert "refunded whole, and does not list (1)" in run(rows[::2])[1]
     assert compare(rows[::2]) == (2, [])
     assert compare(rows[:2]) == (2, [("only_here", "c", None)])
+
+
+@commits
+@pytest.mark.parametrize("amount", [100_000, 1_250_000], ids=["part", "whole"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_refund_that_is_listed_as_failed_returned_no_money(rows, compare, run, amount, sign):
+    sales = [[*row, "خرید"] for row in rows]
+    failed = [*row_of("a", "ناموفق", sign * amount), "استرداد"]
+    made = [*row_of("a", "موفق", sign * amount), "استرداد"]
+    assert compare([*sales, failed]) == (3, [])
+
+    services.refund_payment(session("a").attempt, amount=amount)
+    assert compare([*sales, failed, made]) == compare([*sales, made, failed]) == (3, [])
+    assert compare([*sales, failed]) == (3, [("only_here", "a", 4)])
+    assert "lists this refund as failed" in run([*sales, failed])[1]
+
+
+@commits
+def test_a_failed_refund_under_its_own_number_contradicts_only_one_that_we_sent(rows, compare):
+    services.mark_refunded(session("a").attempt, amount=100_000)
+    assert compare([*rows, row_of("a", "ناموفق", -100_000)]) == (3, [])
+
+    services.refund_payment(session("b").attempt, amount=100_000)
+    number = Refund.current().latest("pk").order_number
+    assert compare([*rows, ["", str(number), "", "100000", "", "ناموفق"]]) == (3, [("only_here", "b", 4)])
+
+
+@commits
+def test_a_pending_refund_under_its_own_number_is_not_taken_for_a_strangers_payment(obh, rows, compare, run):
+    obh.inject("lost_answer", on="refund")
+    services.refund_payment(session("a").attempt, amount=100_000)
+    report = [*rows, ["", str(Refund.current().get().order_number), "", "100000", "", "موفق"]]
+    assert "If the attempt has a pending refund, settle it." in run(report)[1]
+    assert compare(report) == (3, [("only_at_bank", "a", 4)])
+
+
+def test_money_that_went_back_under_a_number_that_we_lack_is_a_difference(rows, compare):
+    refunded_in_the_panel = [*STRANGER[:STATUS], "استرداد"]
+    assert compare([*rows, refunded_in_the_panel]) == (3, [("only_at_bank", None, 4)])
+
+    # We never learn the reference number of a customer who did not come back.
+    by_reference = [[each.reference_number, each.attempt.amount, "موفق"] for each in map(session, "abc")]
+    assert compare([*by_reference, ["987654321098", "80000", "برگشتی"]]) == (3, [])
+
+
+@commits
+def test_nobody_is_told_to_mark_a_refund_that_we_already_hold(rows, run):
+    services.refund_payment(session("a").attempt, amount=625_000)
+    output = run([row_of("a", "استرداد جزئی"), *rows[1:]])[1]
+    assert "If more went back to the customer than the attempt's refunds show" in output
+    assert "Refunded so far: 625,000 rials." in output
 
 
 def test_a_column_of_refunds_may_not_show_more_than_we_hold(rows, compare):

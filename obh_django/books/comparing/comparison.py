@@ -54,8 +54,12 @@ def compare(
 
 class _Walk:
     def __init__(self, result: Comparison, sessions: Sessions, scope: Scope) -> None:
-        self.result, self.layout, self.sessions, self.scope = result, result.layout, sessions, scope
-        self.lines, self.refunds = LineReader(result.layout), sessions.refunds(scope)
+        self.result = result
+        self.layout = result.layout
+        self.sessions = sessions
+        self.scope = scope
+        self.lines = LineReader(result.layout)
+        self.refunds = sessions.refunds(scope)
         #: Our sessions with money: those that a line shows as kept, and those that a line accounts for otherwise.
         self.kept: set[int] = set()
         self.explained: set[int] = set()
@@ -63,6 +67,8 @@ class _Walk:
         self.denied: dict[int, Difference] = {}
         #: Lines that show a payment as reversed. Each is a refund, if another line shows that payment as kept.
         self.reversals: list[tuple[Line, Held]] = []
+        #: Lines that show a refund as failed, each with its attempt and its rials. Another line may show it made.
+        self.failed_refunds: list[tuple[Line, int, Decimal]] = []
         #: What the report leaves with the shop, of each session that paid no order.
         self.balances = defaultdict[int, Decimal](Decimal)
         #: To tell when the whole file is another account's, or another period's.
@@ -82,7 +88,13 @@ class _Walk:
             self.result.statuses[line.status] += 1
             if held:
                 self._note_whose_it_is(held)
-            if cause := self._judge(line, held) if held else self._judge_stranger(line, name):
+                cause = self._judge(line, held)
+            elif attempt_id := self.refunds.attempt_of(name):
+                cause = self._judge_refund(line, attempt_id)
+                held = self.sessions.payment_of(attempt_id) if cause else None
+            else:
+                cause = self._judge_stranger(line, name)
+            if cause:
                 self.result.differences.append(Difference(cause, line.tidied(), held))
 
     def finish(self) -> None:
@@ -90,8 +102,14 @@ class _Walk:
         result = self.result
         result.differences = [each for each in result.differences if not self._went_in_and_out(each)]
         for line, held in self.reversals:
-            if held.pk in self.kept and not self.refunds.account_for(held.attempt_id, held.amount):
-                result.differences.append(Difference(Cause.REFUND, line.tidied(), held))
+            if held.pk not in self.kept:
+                self._without_money()
+            elif cause := self._judge_refund(line, held.attempt_id):
+                result.differences.append(Difference(cause, line.tidied(), held))
+        for line, attempt_id, rials in self.failed_refunds:
+            if self.refunds.is_unlisted(attempt_id, rials):
+                held = self.sessions.payment_of(attempt_id)
+                result.differences.append(Difference(Cause.REFUND_FAILED, line.tidied(), held))
         named = self.kept | self.explained
         result.differences += [each for pk, each in self.denied.items() if pk not in named]
         unlisted = self.sessions.with_money(self.scope, but_for=named | self.denied.keys())
@@ -115,9 +133,9 @@ class _Walk:
     # Judging a line. None means that it is no difference.
 
     def _judge_stranger(self, line: Line, name: str) -> Cause | None:
-        if attempt_id := self.refunds.attempt_of(name):
-            return self._judge_refund(line, attempt_id)
-        if line.rials and line.rials < 0:
+        # A payment of ours that was never verified is a stranger only if it is named by what its callback brings.
+        is_refund = statuses.REVERSED in line.meanings and not self.layout.key.comes_from_callback
+        if line.rials and (line.rials < 0 or is_refund):
             return self._judge_refund(line, None)
         if line.is_surely_gone:
             return self._without_money()
@@ -138,10 +156,11 @@ class _Walk:
         # Staff return extra money through the panel, so we hold no refund for it.
         if line.is_gone and (held.is_refunded_whole or held.state == SessionState.STRAY):
             self.explained.add(held.pk)
-            if is_reversed and held.is_refunded_whole:
+            if is_reversed and held.is_refunded_whole and line.rials:
                 self.reversals.append((line, held))
+                return None
             return self._without_money()
-        if line.is_surely_gone and not is_reversed:
+        if line.has_failed:
             self.denied[held.pk] = Difference(Cause.FAILED_AT_BANK, line.tidied(), held)
             return self._without_money()
         self.explained.add(held.pk)
@@ -171,7 +190,9 @@ class _Walk:
         return Cause.KEPT_UNVERIFIED if held.keeps_money else Cause.UNVERIFIED
 
     def _judge_refund(self, line: Line, attempt_id: int | None) -> Cause | None:
-        if line.is_surely_gone and statuses.REVERSED not in line.meanings:  # The refund failed.
+        if line.has_failed:
+            if attempt_id and line.rials:
+                self.failed_refunds.append((line, attempt_id, abs(line.rials)))
             return self._without_money()
         if not (attempt_id and line.rials and self.refunds.account_for(attempt_id, abs(line.rials))):
             return Cause.REFUND

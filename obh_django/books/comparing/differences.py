@@ -24,6 +24,12 @@ class Kind(StrEnum):
     UNREADABLE = auto()
 
 
+_MAY_HAVE_GONE_BACK = _(
+    "See in the gateway's panel whether the money was settled to you. If more went back to the customer than "
+    "the attempt's refunds show, hold the order, and mark that much refunded. Do not send a refund as well."
+)
+
+
 class Cause(Enum):
     AMOUNT = (
         Kind.AMOUNT,
@@ -101,17 +107,19 @@ class Cause(Enum):
     STATUS = (
         Kind.ONLY_HERE,
         _("Only here: we cannot tell from its status that the gateway kept it"),
-        _(
-            "See in the gateway's panel whether the money was settled to you. If it was, do nothing. If it went back "
-            "to the customer, hold the order, and mark that much refunded. Do not send a refund as well."
-        ),
+        _MAY_HAVE_GONE_BACK,
     )
     FAILED_AT_BANK = (
         Kind.ONLY_HERE,
         _("Only here: the gateway lists it as not kept"),
+        _MAY_HAVE_GONE_BACK,
+    )
+    REFUND_FAILED = (
+        Kind.ONLY_HERE,
+        _("Only here: the gateway lists this refund as failed"),
         _(
-            "See in the gateway's panel whether the money was settled to you. If more went back to the customer than "
-            "the attempt's refunds show, hold the order, and mark that much refunded. Do not send a refund as well."
+            "Our books count this refund as made. See in the gateway's panel whether it was made after all. "
+            "If it was not, return that money outside this site, and do not record it again."
         ),
     )
     MISSING = (

@@ -47,6 +47,11 @@ class Line:
     def is_surely_gone(self) -> bool:
         return self.is_gone and statuses.KEPT not in self.meanings
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether it moved no money, be it a payment or a refund."""
+        return statuses.UNPAID in self.meanings and statuses.KEPT not in self.meanings
+
 
 class LineReader:
     def __init__(self, layout: Layout) -> None:

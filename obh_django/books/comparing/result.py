@@ -102,9 +102,20 @@ class Comparison:
     def as_sheet(self, most: int | None = None) -> Sheet:
         # Merchants' spreadsheets rely on the order, so a new column goes last.
         header = [
-            *(_("Kind"), _("Difference"), _("Line"), _("Number in the file"), _("Amount in the file")),
-            *(_("Order"), _("Account"), _("Numbers at the gateway"), _("Amount (rials)"), _("Date")),
-            *(_("What we hold"), _("What to do"), _("Status in the file"), _("Environment")),
+            _("Kind"),
+            _("Difference"),
+            _("Line"),
+            _("Number in the file"),
+            _("Amount in the file"),
+            _("Order"),
+            _("Account"),
+            _("Numbers at the gateway"),
+            _("Amount (rials)"),
+            _("Date"),
+            _("What we hold"),
+            _("What to do"),
+            _("Status in the file"),
+            _("Environment"),
         ]
         return Sheet(header, map(_as_row, describe(self.differences[:most])))
 
@@ -118,9 +129,17 @@ def describe(differences: list[Difference]) -> Iterator[Described]:
                 yield Described(each.cause, each.line, None, _("No record"), [])
                 continue
             session = sessions[each.held.pk]
-            reasons = [] if each.held.has_money else [session.get_why_display(), session.detail]
-            what_we_hold = ". ".join(filter(None, dict.fromkeys([session.get_state_display(), *reasons])))
+            what_we_hold = _in_words(each.held, session)
             yield Described(each.cause, each.line, each.held, what_we_hold, numbers.labelled(session.numbers))
+
+
+def _in_words(held: Held, session: BankSession) -> str:
+    facts = [session.get_state_display()]
+    if not held.has_money:
+        facts += [session.get_why_display(), session.detail]
+    if held.refunded:
+        facts.append(_("Refunded so far: %(amount)s.") % {"amount": rials(held.refunded)})
+    return ". ".join(filter(None, dict.fromkeys(facts)))
 
 
 def _as_row(each: Described) -> list[object]:

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from obh_django import dates
@@ -106,9 +106,20 @@ class Held(NamedTuple):
 
 
 _COLUMNS = [
-    *("pk", "state", "created_at", "called_back_at", "received_amount", "keeps_money", "attempt_id"),
-    *("attempt__order_id", "attempt__account", "attempt__environment", "attempt__amount"),
-    *("attempt__refunded_sum", "attempt__is_open", "attempt__check_at"),
+    "pk",
+    "state",
+    "created_at",
+    "called_back_at",
+    "received_amount",
+    "keeps_money",
+    "attempt_id",
+    "attempt__order_id",
+    "attempt__account",
+    "attempt__environment",
+    "attempt__amount",
+    "attempt__refunded_sum",
+    "attempt__is_open",
+    "attempt__check_at",
 ]
 
 
@@ -141,32 +152,42 @@ class Scope:
 
 
 class Refunds:
-    """Those of ours that a report may list. Each accounts for one line."""
+    """Those of ours that a report may list. Each that was made accounts for one line."""
 
     def __init__(self, refunds: QuerySet[Refund], scope: Scope) -> None:
-        self._unlisted = Counter[tuple[int, Decimal | int]]()
+        # These three count refunds by their attempt and amount.
+        self._sent = Counter[tuple[int, Decimal | int]]()
+        self._marked = Counter[tuple[int, Decimal | int]]()
+        self._listed = Counter[tuple[int, Decimal | int]]()
         self._attempt_by_number: dict[str, int] = {}
         #: The attempts that had a refund which the app did not send.
         self.marked_by_hand: set[int] = set()
-        made = refunds.filter(status=RefundStatus.SUCCEEDED, completed_at__gte=scope.starts)
-        columns = ("attempt_id", "amount", "order_number", "reference", "created_at")
-        for attempt_id, amount, number, reference, created_at in made.values_list(*columns):
+        recent_or_not_made = refunds.filter(Q(completed_at__gte=scope.starts) | Q(completed_at=None))
+        columns = ("attempt_id", "amount", "status", "order_number", "reference", "created_at")
+        for attempt_id, amount, status, number, reference, sent_at in recent_or_not_made.values_list(
+            *columns
+        ):
+            for each in filter(None, (number, reference)):
+                self._attempt_by_number[_plain(str(each))] = attempt_id
+            # Staff may mark a refund long after they made it, but the app stores one before it sends it.
             if number is None:
                 self.marked_by_hand.add(attempt_id)
-            # Staff may mark a refund long after they made it, but the app stores one before it sends it.
-            if number is None or created_at < scope.ends:
-                self._unlisted[attempt_id, amount] += 1
-                self._attempt_by_number |= {
-                    _plain(str(each)): attempt_id for each in (number, reference) if each
-                }
+                self._marked[attempt_id, amount] += 1
+            elif status == RefundStatus.SUCCEEDED and sent_at < scope.ends:
+                self._sent[attempt_id, amount] += 1
 
     def attempt_of(self, identifier: str) -> int | None:
         """For a line that has a refund's own number."""
         return self._attempt_by_number.get(_plain(identifier))
 
-    def account_for(self, attempt_id: int, rials: Decimal | int) -> bool:
-        self._unlisted[attempt_id, rials] -= 1
-        return self._unlisted[attempt_id, rials] >= 0
+    def account_for(self, attempt_id: int, rials: Decimal) -> bool:
+        key = attempt_id, rials
+        self._listed[key] += 1
+        return self._listed[key] <= self._sent[key] + self._marked[key]
+
+    def is_unlisted(self, attempt_id: int, rials: Decimal) -> bool:
+        """Whether we hold such a refund as made by the gateway, and no line has shown it so."""
+        return self._listed[attempt_id, rials] < self._sent[attempt_id, rials]
 
 
 @dataclass(frozen=True)
@@ -189,6 +210,11 @@ class Sessions:
                     if bank == self.bank and (held.has_money or name not in found):
                         found[name] = held
         return {name: held for name in names if (held := found.get(_plain(name)))}
+
+    def payment_of(self, attempt_id: int) -> Held:
+        """For an attempt that has a refund."""
+        taken = BankSession.current().filter(attempt=attempt_id, state=SessionState.TAKEN)
+        return Held(*taken.values_list(*_COLUMNS).get())
 
     def refunds(self, scope: Scope) -> Refunds:
         return Refunds(self._visible(Refund.current()).filter(attempt__provider=self.bank), scope)
