@@ -186,6 +186,13 @@ def test_descriptions_and_dates_are_not_statuses(obh, rows, compare):
     assert compare([[*HEADER, "توضیحات", "تاریخ تغییر وضعیت"], *body]) == (3, [])
 
 
+def test_a_status_in_a_title_does_not_make_a_column_of_statuses(rows, compare):
+    title = ["وضعیت:", "", "موفق"]
+    for row, cards_bank in zip(rows, ["ملت", "ملت", "سامان"], strict=True):
+        row[2] = cards_bank
+    assert compare([title, headed(2, "بانک"), *rows]) == (3, [])
+
+
 def test_money_that_paid_no_order_may_come_in_and_go_back_on_two_lines(obh, rows, compare):
     obh.fail(start("extra"))
     came, went = row_of("extra"), row_of("extra", amount=-50_000)

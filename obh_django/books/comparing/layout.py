@@ -102,18 +102,24 @@ def _of_table(table: Table, sessions: Sessions) -> Layout:
         heading = Column(index).of(headings)
         return Column(index, one_line(heading, 60), cells.unit_named(heading) or unit)
 
+    column_of_numbers = column(identifier)
     amounts = [column(index, unit) for index, unit in sorted(units.items())]
     refunded = [index for index, each in enumerate(headings) if _REFUNDED_HEADING.fullmatch(cells.word(each))]
+    body = [row for row in sample if _has_number_or_amount(row, column_of_numbers, amounts[0])]
     return Layout(
         table,
         key,
-        column(identifier),
+        column_of_numbers,
         amounts,
         column(refunded[0], amounts[0].unit) if refunded else None,
-        statuses.find_columns(headings, sample, [row for row, held in matches if held.has_money]),
+        statuses.find_columns(headings, body, [row for row, held in matches if held.has_money]),
         heading_line,
         usual_width=median(width(row) for row, _held in matches),
     )
+
+
+def _has_number_or_amount(row: list[str], identifier: Column, amount: Column) -> bool:
+    return bool(cells.identifier(identifier.of(row))) or cells.rials(amount.of(row), amount.unit) is not None
 
 
 def width(row: list[str]) -> int:

@@ -42,16 +42,10 @@ _HEADING = re.compile(r"(?!.*(تاریخ|زمان|date|time)).*(وضعیت|نت�
 Columns = Mapping[int, str | None]
 
 
-def find_columns(headings: list[str], sample: list[list[str]], paid: list[list[str]]) -> Columns:
-    """`paid` are the rows of the sample that name payments which we took."""
+def find_columns(headings: list[str], rows: list[list[str]], paid: list[list[str]]) -> Columns:
+    """`rows` are the sample without its titles, and `paid` those that name payments which we took."""
     headed = {index for index, heading in enumerate(headings) if _HEADING.match(cells.word(heading))}
-    known = {
-        index
-        for row in sample
-        if row != headings
-        for index, cell in enumerate(row)
-        if _meaning(cell[:_LONGEST])
-    }
+    known = {index for row in rows for index, cell in enumerate(row) if _meaning(cell[:_LONGEST])}
     found: dict[int, str | None] = {}
     for index in sorted(headed | known):
         said = (cells.word("".join(row[index : index + 1])) for row in paid)
