@@ -93,7 +93,7 @@ def outcome_alone(request: HttpRequest, attempt: PaymentAttempt, situation: Situ
             "outcome_alone",
             outcome=situation.outcome,
             situation=situation,
-            shop_url=redirects.shop_url(None),
+            shop_url=redirects.home_url(attempt),
         )
 
 
@@ -132,20 +132,22 @@ def reload_whole(request: HttpRequest, attempt: PaymentAttempt) -> HttpResponse:
 
 
 def not_found(request: HttpRequest, *, status: int = 404) -> HttpResponse:
-    return page(request, "not_found", status=status, shop_url=redirects.shop_url(None))
+    return page(request, "not_found", status=status, shop_url=redirects.home_url(None))
 
 
 def bad_callback(session: BankSession | None, *, status: int) -> HttpResponse:
+    """Anyone who has read a callback's URL in a log can get this page, so it has no link to the order."""
     attempt = session.attempt if session else None
     url = redirects.at_origin(attempt, redirects.return_url(attempt, session)) if attempt else None
     with in_language_of(attempt):
-        return page(None, "bad_callback", status=status, check_url=url, shop_url=redirects.shop_url(attempt))
+        return page(None, "bad_callback", status=status, check_url=url, shop_url=redirects.home_url(attempt))
 
 
 def not_recorded(session: BankSession | None, fields: Mapping[str, str]) -> HttpResponse:
     """It sends the callback again, until the database takes it."""
+    shown = session if session and not redirects.is_old(session.attempt) else None
     with in_language_of(session.attempt if session else None):
-        return page(None, "not_recorded", status=503, session=session, fields=list(fields.items()))
+        return page(None, "not_recorded", status=503, session=shown, fields=list(fields.items()))
 
 
 def not_readable() -> HttpResponse:

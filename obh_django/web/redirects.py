@@ -92,10 +92,16 @@ def return_url(attempt: PaymentAttempt, session: BankSession | None) -> str:
 
 
 def shop_url(attempt: PaymentAttempt | None, preferred: str = "") -> str:
-    """For "Back to the shop"."""
+    """For "Back to the shop". It may be the order's own page, so it is only for the order's customer."""
     url = preferred
     if not url and attempt and attempt.success_url == attempt.failure_url:
         url = attempt.success_url  # One page for every result is the order's own, which is right at any time.
+    return at_origin(attempt, url) if url else home_url(attempt)
+
+
+def home_url(attempt: PaymentAttempt | None) -> str:
+    """The shop's front page, which anyone may be shown."""
+    url = None
     with suppress(ImproperlyConfigured, DatabaseError):
-        url = url or (attempt.merchant if attempt else accounts.get()).shop_url() or ""
+        url = (attempt.merchant if attempt else accounts.get()).shop_url()
     return at_origin(attempt, url or get_script_prefix())

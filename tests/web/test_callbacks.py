@@ -137,3 +137,31 @@ def test_an_old_callback_leads_to_no_page_of_the_shops(obh, client, clock):
     clock.advance(days=400)
     page = client.get(tab.come_back().url)
     assert ("was received" in page.text, "/thanks/" in page.text) == (True, False)
+
+
+@commits
+@pytest.mark.parametrize("trouble", ["unreadable", "too long", "a busy database"])
+def test_an_old_callback_that_is_not_stored_shows_nothing_of_its_order(obh, client, clock, settings, trouble):
+    obh.use_bank("mellat")
+    order_page = "/orders/{public_id}/"
+    attempt = prepare(description="Saffron", success_url=order_page, failure_url=order_page)
+    tab = obh.open_tab(attempt).cancel()
+    clock.advance(days=400)
+    if trouble == "a busy database":
+        settings.OBH_DEADLINE = 0.1
+        with database_refusing(WRITES):
+            page = tab.come_back()
+    else:
+        fields = {"padding": "x" * 20_000} if trouble == "too long" else {"ResCode": "?"}
+        page = client.post(urlsplit(tab.way_back.url).path, fields)
+    assert page.status_code >= 400
+    assert (str(attempt.public_id) in page.text, "Saffron" in page.text) == (False, False)
+
+
+def test_an_old_reference_leads_back_to_its_own_accounts_shop(obh, client, clock, settings):
+    obh.add_account("books", "mellat")
+    settings.OBH_ACCOUNTS["books"]["SHOP_URL"] = "https://books.example/"
+    attempt = obh.pay(prepare(account="books"))
+    clock.advance(days=1)
+    page = client.get("/obh/return/", {"obh_reference": attempt.reference})
+    assert 'href="https://books.example/"' in page.text
