@@ -25,9 +25,8 @@ def checkout(request: HttpRequest, order: Order, **details: Any) -> HttpResponse
     except CheckoutInProgress as error:
         return interruptions.in_progress(request, error.attempt, validation.amount(details["amount"]))
     except (OrderAlreadyPaid, PaymentConflict, OutcomeUnknown, ServiceRefused) as error:
-        assert (
-            error.attempt is not None
-        )  # It pays the order, holds it, is being paid or could not be checked.
+        # Its attempt pays the order, holds it, is being paid or could not be checked.
+        assert error.attempt is not None
         attempt = error.attempt
         attempt.reload()
         situation = situations.of_attempt(attempt)

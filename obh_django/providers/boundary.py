@@ -207,13 +207,12 @@ def _opened(bank: Bank, opened: Opened) -> Opened:
     url = absolute_url(helpers.text(opened.url), limit=MAX_URL_LENGTH + 3 * MAX_TOKEN_LENGTH)
     if not token or not url:
         raise Unclear(opened.code, "It gave no usable token or page.")
+    form = None if opened.form is None else {name: helpers.text(each) for name, each in opened.form.items()}
     return replace(
         opened,
         token=token,
         url=url,
-        form=None
-        if opened.form is None
-        else {name: helpers.text(each) for name, each in opened.form.items()},
+        form=form,
         data=_storable(opened.data),
         verify_within=bank.verify_within if opened.verify_within is ... else opened.verify_within,
     )

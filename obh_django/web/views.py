@@ -42,9 +42,8 @@ def pay(request: HttpRequest, public_id: UUID) -> HttpResponse:
     with _despite_trouble(attempt):
         if bank_page := visits.pay(attempt):
             return pages.to_bank(request, attempt, bank_page)
-        if attempt.is_open and isinstance(
-            error := why_not_payable(attempt), OrderAlreadyPaid | PaymentConflict
-        ):
+        error = why_not_payable(attempt) if attempt.is_open else None
+        if isinstance(error, OrderAlreadyPaid | PaymentConflict):
             attempt = error.attempt or attempt  # The attempt that pays or holds the order has more to tell.
         before_the_bank = situations.before_the_bank(attempt)
     situation = before_the_bank if situations.is_payable(attempt) else situations.of_attempt(attempt)
@@ -76,16 +75,13 @@ def _customer_return(request: HttpRequest) -> HttpResponse:
         return pages.not_found(request, status=404 if reference else 400)
 
     is_unheard = False
+    may_have_paid = request.GET.get("status") in ("pending", "completed")
     with _despite_trouble(attempt):
-        is_unheard = visits.come_back(
-            attempt, may_have_paid=request.GET.get("status") in ("pending", "completed")
-        )
+        is_unheard = visits.come_back(attempt, may_have_paid=may_have_paid)
     session = {str(each.public_id): each for each in attempt.sessions}.get(request.GET.get("session", ""))
     situation = situations.of_session(attempt, session) if session else situations.of_attempt(attempt)
-    if (
-        is_unheard and situation == Situation.UNPAID
-    ):  # "Not paid" would be a guess that invites a second payment.
-        situation = Situation.CONFIRMING
+    if is_unheard and situation == Situation.UNPAID:
+        situation = Situation.CONFIRMING  # "Not paid" would be a guess that invites a second payment.
 
     if redirects.is_old(attempt):
         return pages.outcome_alone(request, attempt, situation)
@@ -134,6 +130,5 @@ def log_trouble(error: Exception, attempt: PaymentAttempt | None) -> None:
     if isinstance(error, ImproperlyConfigured):
         log(logging.ERROR, "A setting is unusable: %s", str(error), attempt=attempt)
     else:
-        log(
-            logging.ERROR, "The database failed during a page: %s", one_line(str(error), 200), attempt=attempt
-        )
+        cause = one_line(str(error), 200)
+        log(logging.ERROR, "The database failed during a page: %s", cause, attempt=attempt)
