@@ -102,6 +102,7 @@ class IranKish(Bank):
         "The envelope and the fields are as public clients send them.": "open",
         "The callback names its token, and its code is 00 for a payment.": "callback",
         "A verify accepts the reference and trace numbers of the inquiry, or else of the callback.": "verify",
+        "A repeated verify says duplicateVerify.": None,
         "An inquiry shows a payment that is verified. Without that, none can be reversed.": "inquiry",
         "An inquiry shows a payment before it is verified, by its token and by its reference number.": None,
         "An inquiry answers 25, 920, 921 or no payment for a token that is not paid.": "cancel",
