@@ -27,6 +27,7 @@ from obh_django.providers import (
     Setting,
     registry,
 )
+from obh_django.providers.mellat import Mellat
 from obh_django.testing import OBH, BankContract
 from tests.helpers import ROOT, attempts, start
 from tests.outside import ENV, GUIDE, guides_command, run, write_the_guides_files
@@ -174,8 +175,8 @@ FLAWS = {
 }
 
 
-def failures_of(test_prefix):
-    case = type("Case", (BankContract, unittest.TestCase), {"bank": "acme"})
+def failures_of(test_prefix, bank="acme"):
+    case = type("Case", (BankContract, unittest.TestCase), {"bank": bank})
     [name] = [name for name in dir(case) if name.startswith(f"test_{test_prefix}")]
     result = case(name).run()
     assert (result.errors, result.skipped) == ([], [])
@@ -215,6 +216,17 @@ def test_made_to_take_tomans_it_is_left_out_for_an_odd_amount(obh, in_tomans):
 @pytest.mark.django_db(databases="__all__")
 def test_made_to_take_tomans_it_passes_the_contract(in_tomans):
     assert failures_of("an_odd_amount") == []
+
+
+@pytest.mark.django_db(databases="__all__")
+def test_the_contract_fails_a_provider_that_rounds_a_refund_down_to_tomans(monkeypatch):
+    exactly = Mellat.refund
+
+    def in_tomans(self, refund):
+        return exactly(self, replace(refund, amount=refund.amount // 10 * 10))
+
+    monkeypatch.setattr(Mellat, "refund", in_tomans)
+    assert failures_of("an_odd_part", bank="mellat")
 
 
 def test_built_in_providers_use_only_public_names():

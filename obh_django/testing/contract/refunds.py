@@ -27,6 +27,15 @@ class RefundTests(ContractCase):
         services.refund_payment(attempt, amount=part)
         self._assert_refunded(attempt, tab, part)
 
+    def test_an_odd_part_is_refunded_to_the_rial_or_refused(self) -> None:
+        if self.stand_in.refunds != "partial":
+            self.skipTest("The bank refunds no parts.")
+        attempt, tab = self.paid()
+        with suppress(ReconciliationError):
+            services.refund_payment(attempt, amount=self.amount // 5 + 5)
+        self.come_to_rest()
+        self.assertEqual(self.fresh(attempt).refunded_amount, self.amount - self.kept(tab))
+
     def test_the_rest_is_refunded_after_a_part_if_the_bank_allows_two_refunds(self) -> None:
         if self.stand_in.refunds != "partial":
             self.skipTest("The bank refunds no parts.")
