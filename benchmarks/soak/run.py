@@ -82,7 +82,6 @@ def _wait_for_the_web_processes(site: Site) -> None:
     while books.has_work_due(due_by):
         if clock.now() > gives_up_at:
             raise RuntimeError(f"Work that was due has waited for {SECONDS_FOR_A_PASS} s.")
-        site.browser.get(
-            "/"
-        )  # A process that replaced a killed one recovers nothing before its first request.
+        # A process that replaced a killed one recovers nothing before its first request.
+        site.browser.get("/")
         time.sleep(0.2)

@@ -274,8 +274,10 @@ def _has_changed(attempt: PaymentAttempt) -> Message:
     decisions = HistoryEntry.current().filter(attempt=attempt).exclude(note="").exclude(action=Action.FLAGGED)
     if last := decisions.select_related("refund").last():
         what = last.get_action_display()
+        if last.refund:
+            what += gettext(", ") + in_both_units(last.refund.amount)
         facts = {
-            "what": f"{what}, {in_both_units(last.refund.amount)}" if last.refund else what,
+            "what": what,
             "who": last.actor or last.get_route_display(),
             "when": dates.display(last.created_at),
         }

@@ -184,7 +184,7 @@ def _name_filters(request: HttpRequest, changelist: Any) -> list[tuple[str, str]
         elif unread.isdisjoint(spec.expected_parameters()):
             continue
         elif chosen := [str(each["display"]) for each in spec.choices(changelist) if each["selected"]]:
-            named.append((capfirst(spec.title), ", ".join(chosen)))
+            named.append((capfirst(spec.title), _(", ").join(chosen)))
         else:
             continue
         unread -= set(spec.expected_parameters())

@@ -11,7 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from obh_django import dates, validation
+from obh_django import amounts, dates, validation
 from obh_django.exceptions import ReconciliationError
 from obh_django.logs import log
 from obh_django.models import (
@@ -57,9 +57,11 @@ def why_the_bank_cannot(attempt: PaymentAttempt, rials: int) -> str | None:
     try:
         bank = calls.bank_of(attempt, attempt.provider)
         bank.validate()
-        return bank.why_not_refund(
-            _request_for(Refund(attempt=attempt, amount=rials, created_at=timezone.now()))
-        )
+        if rials % bank.amount_step:
+            problem = _("This gateway takes only amounts that are a multiple of %(step)s.")
+            return problem % {"step": amounts.rials(bank.amount_step)}
+        proposed = Refund(attempt=attempt, amount=rials, created_at=timezone.now())
+        return bank.why_not_refund(_request_for(proposed))
     except ImproperlyConfigured as error:
         return str(error)
 

@@ -369,9 +369,8 @@ def test_an_open_attempt_keeps_its_accounts_window(old_shop, obh, clock, setting
     for order in orders:
         services.retry_pending(order=order)
     assert [latest(order).status for order in orders] == ["started", "abandoned", "abandoned"]
-    assert (
-        obh.pay("books-shop-refused").gateway == "zarinpal"
-    )  # As its checkout chose. Mellat is the default.
+    # Its checkout chose Zarinpal. Mellat is the default.
+    assert obh.pay("books-shop-refused").gateway == "zarinpal"
 
 
 @only_0_3

@@ -211,6 +211,16 @@ def test_an_abandoned_order_is_not_locked_when_its_status_stays_pending(obh, ban
     assert obh.pay(start(amount=600_000)).outcome == "paid"
 
 
+@pytest.mark.parametrize("fault", [None, "lost_answer", "rate_limited"])
+def test_a_customer_who_walks_away_holds_no_order_and_is_no_lost_sale(obh, bank, clock, fault):
+    bank.inquiry_tells_unpaid = False
+    obh.open_tab(attempt := start())
+    if fault:
+        obh.inject(fault, on="verify")
+    helpers.run_worker(clock, minutes=35, step=5)
+    assert (fresh(attempt).outcome, helpers.sessions_of(attempt, "loss")) == ("unpaid", [("",)])
+
+
 @pytest.mark.parametrize("call", ["login", "open"])
 def test_a_blocked_merchant_is_not_told_that_its_credentials_are_wrong(obh, bank, call):
     blocked = {"successful": False, "errorData": {"errorCode": 1013}}

@@ -337,3 +337,12 @@ def test_a_refund_goes_over_a_connection_of_its_own(obh, paid):
     for _ in range(2):
         services.refund_payment(attempt, amount=10_000)
     assert len(accepted) == 2
+
+
+def test_a_gateway_that_takes_tomans_is_sent_no_odd_refund(obh, monkeypatch):
+    obh.use_bank("mellat")
+    monkeypatch.setattr(BANKS["mellat"], "amount_step", 10)
+    attempt = obh.pay(start())
+    with pytest.raises(ReconciliationError, match="multiple of 10 rials"):
+        services.refund_payment(attempt, amount=10_005)
+    assert (attempt.read_refunds().count(), obh.kept()) == (0, 50_000)

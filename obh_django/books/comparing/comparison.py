@@ -222,5 +222,5 @@ class _Walk:
             raise BadReport(message % {"theirs": theirs, "ours": self.result.period})
         message = _("This report is of another account: its payments are of “%(theirs)s”, not of “%(ours)s”.")
         raise BadReport(
-            message % {"theirs": ", ".join(sorted(self.other_accounts)), "ours": self.scope.account}
+            message % {"theirs": _(", ").join(sorted(self.other_accounts)), "ours": self.scope.account}
         )

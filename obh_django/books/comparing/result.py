@@ -157,7 +157,9 @@ def _with_unit(column: Column) -> dict[str, object]:
 
 def _quoted(text: str) -> str:
     """Without the marks, Persian statuses in an English sentence are drawn beside each other's counts."""
-    return f"“\N{FIRST STRONG ISOLATE}{one_line(text, 60)}\N{POP DIRECTIONAL ISOLATE}”"
+    return _("“%(text)s”") % {
+        "text": f"\N{FIRST STRONG ISOLATE}{one_line(text, 60)}\N{POP DIRECTIONAL ISOLATE}"
+    }
 
 
 def _count(number: int) -> str:

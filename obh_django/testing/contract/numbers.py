@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from obh_django import services
 from obh_django.exceptions import ReconciliationError
-from obh_django.models import BankSession, PaymentAttempt, Refund
+from obh_django.models import PaymentAttempt
 from obh_django.providers.registry import BANKS
 from obh_django.testing.contract.base import ContractCase
 from obh_django.testing.tabs import Tab
@@ -32,12 +32,10 @@ class NumberTests(ContractCase):
             with suppress(ReconciliationError):
                 services.refund_payment(attempt, amount=amount)
             [theirs] = self.books(tab).refunds
-            self._assert_known(
-                Refund.current().get(attempt=attempt).numbers, {theirs.number, theirs.order_number}
-            )
+            self._assert_known(attempt.read_refunds().get().numbers, {theirs.number, theirs.order_number})
 
     def _assert_can_be_found(self, attempt: PaymentAttempt, tab: Tab) -> None:
-        ours = BankSession.current().get(attempt=attempt).numbers
+        ours = attempt.read_sessions().get().numbers
         self.assertTrue(ours, "Staff have no number to look up. Declare order_number or token.")
         self._assert_known(ours, set(self.stand_in.numbers(self.books(tab)).values()))
 
