@@ -139,7 +139,7 @@ class Trial:
     @contextmanager
     def _showing_calls(self) -> Iterator[Wait]:
         try:
-            yield Wait.shop(self.account, insists=True)
+            yield Wait.shop(self.account, bypasses_breaker=True)
         finally:
             while self.unsaid:
                 self._show(*self.unsaid.pop(0))

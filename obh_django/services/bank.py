@@ -255,8 +255,8 @@ def decide(attempt: PaymentAttempt) -> None:
 def _can_pay_its_order(attempt: PaymentAttempt) -> bool:
     if not attempt.is_open or (attempt.expires_at and timezone.now() >= attempt.expires_at):
         return False
-    is_of_today = attempt.environment == attempt.merchant.environment()
-    return is_of_today and not blocker([attempt, *attempt.other_attempts()])
+    is_same_environment = attempt.environment == attempt.merchant.environment()
+    return is_same_environment and not blocker([attempt, *attempt.other_attempts()])
 
 
 # 4. Verifying, and asking about sessions that sent no callback.
@@ -264,7 +264,7 @@ def _can_pay_its_order(attempt: PaymentAttempt) -> bool:
 
 def advance(attempt: PaymentAttempt, wait: Wait) -> None:
     """All that is left to do. The callback, a waiting page and the worker all run this."""
-    if attempt.is_trial and wait.is_public:
+    if attempt.is_trial and wait.is_for_a_visitor:
         return  # Pages leave its calls to obh_check, which shows them.
     unanswered = None
     try:
@@ -275,7 +275,7 @@ def advance(attempt: PaymentAttempt, wait: Wait) -> None:
         _verify_all(attempt, wait)
         asked = set[int]()
         # No customer waits for a question about an attempt that has ended, whose money could only go to staff.
-        while attempt.is_open or not wait.is_public:
+        while attempt.is_open or not wait.is_for_a_visitor:
             # Each answer can change what is worth asking next.
             if (session := next((each for each in askable(attempt) if each.pk not in asked), None)) is None:
                 break

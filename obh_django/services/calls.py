@@ -46,15 +46,15 @@ class Wait:
     tries: int
     seconds: float
     #: Staff or `obh_check` asked for these calls, so the breaker lets them through.
-    insists: bool = False
+    bypasses_breaker: bool = False
     started: float = field(default_factory=time.monotonic)
     #: The method of each call that was answered, for the worker's tally.
     answered: list[str] = field(default_factory=list)
 
     @classmethod
-    def page(cls, account: Account, *, insists: bool = False) -> Self:
+    def page(cls, account: Account, *, bypasses_breaker: bool = False) -> Self:
         """A page that is only waiting for a result, and will reload."""
-        return cls("page", 1, min(PAGE_SECONDS, account.deadline()), insists)
+        return cls("page", 1, min(PAGE_SECONDS, account.deadline()), bypasses_breaker)
 
     @classmethod
     def customer(cls, account: Account) -> Self:
@@ -62,13 +62,13 @@ class Wait:
         return cls("customer", account.max_tries(), account.deadline())
 
     @classmethod
-    def shop(cls, account: Account, *, insists: bool = False) -> Self:
+    def shop(cls, account: Account, *, bypasses_breaker: bool = False) -> Self:
         """The shop's own code, or its staff."""
-        return cls("shop", account.max_tries(), account.deadline(), insists)
+        return cls("shop", account.max_tries(), account.deadline(), bypasses_breaker)
 
     @classmethod
-    def worker(cls, *, insists: bool = False) -> Self:
-        return cls("worker", 1, WORKER_SECONDS, insists)
+    def worker(cls, *, bypasses_breaker: bool = False) -> Self:
+        return cls("worker", 1, WORKER_SECONDS, bypasses_breaker)
 
     @property
     def until(self) -> float:
@@ -79,9 +79,9 @@ class Wait:
         return time.monotonic() >= self.until
 
     @property
-    def is_public(self) -> bool:
+    def is_for_a_visitor(self) -> bool:
         """Whether a web process waits on behalf of a visitor."""
-        return self.who in ("page", "customer") and not self.insists
+        return self.who in ("page", "customer") and not self.bypasses_breaker
 
 
 def ask(
@@ -105,8 +105,8 @@ def retrying(
     try:
         if wait.is_spent:
             raise OutcomeUnknown(f"No time was left to ask {provider.name}.", trouble=Trouble.NOT_CALLED)
-        with _waiting_on(provider) if wait.is_public else nullcontext():
-            if not wait.insists:
+        with _waiting_on(provider) if wait.is_for_a_visitor else nullcontext():
+            if not wait.bypasses_breaker:
                 breaker.admit(provider, method, is_brief=wait.who == "page")
             result = _try_until_answered(one_try, provider, wait)
     except CheckoutError as error:

@@ -121,7 +121,7 @@ def refund_payment(
         raise _refusal(attempt, answer.message, answer.code)
     with suppress(*NO_ANSWER):
         if refund.status == RefundStatus.PENDING:
-            _look_up(refund, Wait.page(attempt.merchant, insists=True))
+            _look_up(refund, Wait.page(attempt.merchant, bypasses_breaker=True))
     return attempt
 
 

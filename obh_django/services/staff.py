@@ -109,7 +109,7 @@ def find_payment(attempt: PaymentAttempt, reference: str) -> Payment:
         raise ReconciliationError(
             _("An OBH reference is OBH- and 8 to 44 letters or digits."), attempt=attempt
         )
-    wait = Wait.shop(attempt.merchant, insists=True)
+    wait = Wait.shop(attempt.merchant, bypasses_breaker=True)
     answer = calls.ask(Hosted(attempt.merchant), "read", cleaned, wait=wait, attempt=attempt)
     if not isinstance(answer, Payment):
         message = _("OBH has no payment %(reference)s for this service.") % {"reference": cleaned}
@@ -161,7 +161,11 @@ def close_attempt(
 
 def _read_before_closing(attempt: PaymentAttempt) -> Answer | CheckoutError | None:
     try:
-        return hosted.ask(attempt, Wait.page(attempt.merchant, insists=True)) if attempt.reference else None
+        return (
+            hosted.ask(attempt, Wait.page(attempt.merchant, bypasses_breaker=True))
+            if attempt.reference
+            else None
+        )
     except (OutcomeUnknown, ServiceRefused) as error:
         # Closing is safe even so: the attempt is watched, and money that turns up goes to staff.
         return error
@@ -225,7 +229,7 @@ def check_now(attempt: PaymentAttempt, *, user: Any = None) -> PaymentAttempt:
     """Ask the provider once, about the payment and about whatever else is unfinished."""
     attempt = PaymentAttempt.reread(attempt).by(Route.SYNC, user)
     require(attempt, why_not_check, None)
-    wait = replace(Wait.shop(attempt.merchant, insists=True), tries=1)
+    wait = replace(Wait.shop(attempt.merchant, bypasses_breaker=True), tries=1)
     flow_of(attempt).advance(attempt, wait)
     refunds.look_up_pending(attempt, wait)
     notices.send_delivery_notices(attempt, wait)

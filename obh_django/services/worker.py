@@ -1,7 +1,7 @@
 """The worker does all that is due. `retry-pending` runs it, and so does a thread of each web process.
 
-Each provider has a lane of up to `workers` threads, reports go in hosted OBH's, and signals have one more. A thread
-holds a database connection. So the worker's peak is one for its caller, one for each lane, and three times `workers`.
+Each provider has a lane of up to `workers` threads, and so have reports and signals. A thread holds a database
+connection. So the worker's peak is one for its caller, one for each lane, and three times `workers`.
 """
 
 import logging
@@ -23,7 +23,6 @@ from django.utils import timezone
 from obh_django.exceptions import CheckoutError, OutcomeUnknown
 from obh_django.logs import log
 from obh_django.models import HistoryEntry, PaymentAttempt, Report, Route, Status
-from obh_django.providers.obh import Hosted
 from obh_django.services import jobs, monitoring, notices, outbox
 from obh_django.services.calls import NO_ANSWER, Wait
 from obh_django.services.lanes import BATCH_SIZE, Lane
@@ -151,7 +150,8 @@ class Worker:
         self.size = 0 if workers == 1 or is_private else workers
         # A backlog at many gateways must not take all of the database's connections from the shop's pages.
         self.spare_threads = threading.Semaphore(3 * workers)
-        self.lanes: dict[str, Lane] = {}
+        self.providers: dict[str, Lane] = {}
+        self.reports = self._lane(self._find_reports, self._send_report, self.size)
         # SQLite has one writer at a time, and a signal holds that lock for as long as its receivers run.
         signal_threads = min(self.size, 1) if self.is_sqlite else self.size
         self.signals = self._lane(self._find_signals, self._deliver, signal_threads)
@@ -162,23 +162,28 @@ class Worker:
     def begin_pass(self) -> None:
         self.began, self.allowance = timezone.now(), self.limit
         providers = set(due_attempts(self.began).order_by().values_list("provider", flat=True).distinct())
-        if due_reports(self.began).exists():
-            providers.add(Hosted.code)
         if self.size == 0:
             providers = {""}  # One thread has one lane, so that every provider's claims go first.
-        for provider in providers - self.lanes.keys():
-            self.lanes[provider] = self._lane(partial(self._find_calls, provider), self._call, self.size)
-        self.signals.begin_pass()
+        for provider in providers - self.providers.keys():
+            find = partial(self._find_attempts, provider)
+            self.providers[provider] = self._lane(find, self._work_on_attempt, self.size)
+        for lane in self._lanes():
+            lane.begin_pass()
         for provider in providers:
-            self.lanes[provider].begin_pass()
-            self.lanes[provider].wake()
+            self.providers[provider].wake()
         if due_signals(self.began).exists():
             self.signals.wake()
+        if due_reports(self.began).exists():
+            self.reports.wake()
+
+    def _lanes(self) -> list[Lane]:
+        """Signals are last, since the other lanes add to them."""
+        return [*self.providers.values(), self.reports, self.signals]
 
     def wait(self, seconds: float) -> bool:
-        """Return whether every lane has come to rest. Signals are last, since the other lanes add to them."""
+        """Return whether every lane has come to rest."""
         until = time.monotonic() + seconds
-        return all(lane.wait(until - time.monotonic()) for lane in (*self.lanes.values(), self.signals))
+        return all(lane.wait(until - time.monotonic()) for lane in self._lanes())
 
     def end_pass(self) -> Tally:
         with self.counting:
@@ -194,11 +199,11 @@ class Worker:
         """Do all that the order has left, whatever its schedule and the breaker say."""
         attempts, signals, reports = left_of(order)
         for pk in attempts.values_list("pk", flat=True):
-            self._work_on_attempt(pk, None)
+            self._work_on_attempt(pk, is_forced=True)
         for entry in signals.select_related("attempt"):
             self._deliver_entry(entry, None)
         for pk in reports.values_list("pk", flat=True):
-            self._send_report(pk, None)
+            self._send_report(pk, is_forced=True)
 
     # What is due. A job that has had its turn is due later than this, so a pass takes each once.
 
@@ -206,15 +211,14 @@ class Worker:
     def _due_by(self) -> datetime:
         return min(self.began, timezone.now())  # The clock may have been set back.
 
-    def _find_calls(self, provider: str, taken: set[int]) -> list[int]:
-        """A lane knows a job by one number, so a report's is its negated id."""
-        attempts = due_attempts(self._due_by).exclude(pk__in=taken)
-        attempts = attempts.filter(provider=provider) if provider else attempts
-        found = list(attempts.values_list("pk", flat=True)[:BATCH_SIZE])
-        if not found and provider in ("", Hosted.code):
-            reports = due_reports(self._due_by).exclude(pk__in=[-pk for pk in taken])
-            found = [-pk for pk in reports.values_list("pk", flat=True)[:BATCH_SIZE]]
-        return self._unless_ending(found)
+    def _find_attempts(self, provider: str, taken: set[int]) -> list[int]:
+        due = due_attempts(self._due_by).exclude(pk__in=taken)
+        due = due.filter(provider=provider) if provider else due
+        return self._unless_ending(list(due.values_list("pk", flat=True)[:BATCH_SIZE]))
+
+    def _find_reports(self, taken: set[int]) -> list[int]:
+        due = due_reports(self._due_by).exclude(pk__in=taken)
+        return self._unless_ending(list(due.values_list("pk", flat=True)[:BATCH_SIZE]))
 
     def _find_signals(self, taken: set[int]) -> list[int]:
         """The job is an attempt, so that its signals go out in order."""
@@ -228,6 +232,9 @@ class Worker:
         return found
 
     def _may_begin_job(self) -> bool:
+        # With no threads, nothing else can say that a long pass still runs.
+        if self.size == 0 and timezone.now() > (self.beat_at or self.began) + timedelta(seconds=BEAT_SECONDS):
+            self.beat_at = monitoring.beat()
         with self.counting:
             if self.stop.is_set() or self.allowance == 0:
                 self.tally.ended_early = True
@@ -237,20 +244,12 @@ class Worker:
 
     # The jobs. Each returns whether it is no longer due, because this or another process has taken it.
 
-    def _call(self, job: int) -> bool:
-        # With no threads, nothing else can say that the pass still runs.
-        if self.size == 0 and timezone.now() > (self.beat_at or self.began) + timedelta(seconds=BEAT_SECONDS):
-            self.beat_at = monitoring.beat()
-        if job < 0:
-            return self._send_report(-job, self._due_by)
-        return self._work_on_attempt(job, self._due_by)
-
-    def _work_on_attempt(self, pk: int, due_by: datetime | None) -> bool:
-        attempt, wait = None, Wait.worker(insists=due_by is None)
+    def _work_on_attempt(self, pk: int, *, is_forced: bool = False) -> bool:
+        attempt, wait = None, Wait.worker(bypasses_breaker=is_forced)
         with self._tallying(wait, lambda: attempt):
             if not self._may_begin_job():
                 return False
-            if (attempt := jobs.lease_attempt(pk, due_by)) is None:
+            if (attempt := jobs.lease_attempt(pk, None if is_forced else self._due_by)) is None:
                 return True
             status, version = attempt.status, attempt.version
             try:
@@ -258,19 +257,19 @@ class Worker:
             finally:
                 if attempt.status != status and attempt.status in (Status.COMPLETED, Status.ABANDONED):
                     self._count(attempt.status)
-                if attempt.version != version and due_by:
+                if attempt.version != version and not is_forced:
                     self.signals.wake()
         return attempt is not None
 
-    def _send_report(self, pk: int, due_by: datetime | None) -> bool:
-        report, wait = None, Wait.worker(insists=due_by is None)
+    def _send_report(self, pk: int, *, is_forced: bool = False) -> bool:
+        report, wait = None, Wait.worker(bypasses_breaker=is_forced)
         with self._tallying(wait, lambda: report and report.attempt):
             if not self._may_begin_job():
                 return False
-            if (report := jobs.lease_report(pk, due_by)) is None:
+            if (report := jobs.lease_report(pk, None if is_forced else self._due_by)) is None:
                 return True
             notices.send_report(report, wait)
-            if report.last_error and due_by:  # Staff may have been called in.
+            if report.last_error and not is_forced:  # Staff may have been called in.
                 self.signals.wake()
         return report is not None
 
@@ -288,10 +287,9 @@ class Worker:
         succeeded = None
         with self._tallying(None, lambda: entry.attempt):
             entry.attempt.by(Route.RETRY)
-            if (
-                self._may_begin_job()
-                and (succeeded := outbox.deliver_again(entry, due_by=due_by)) is not None
-            ):
+            if self._may_begin_job():
+                succeeded = outbox.deliver_again(entry, due_by=due_by)
+            if succeeded is not None:
                 self._count("delivered" if succeeded else "failed_deliveries")
         return succeeded is not None
 

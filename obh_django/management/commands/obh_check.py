@@ -192,7 +192,7 @@ class Command(BaseCommand):
     def ping(self, provider: Provider, label: str, value: str) -> None:
         if not provider.defines("ping"):
             return self.line(label, f"{value} (its provider has no test of credentials, so try --pay)")
-        calls.ask(provider, "ping", wait=calls.Wait.shop(provider.account, insists=True))
+        calls.ask(provider, "ping", wait=calls.Wait.shop(provider.account, bypasses_breaker=True))
         self.line(label, f"{value} {self.style.SUCCESS('(it answers)')}")
 
     def pay(self, options: dict[str, Any]) -> None:
