@@ -102,7 +102,7 @@ def _log_change(attempt: PaymentAttempt, entry: HistoryEntry) -> None:
 
 def _deliver_ours(attempt: PaymentAttempt, entries: list[HistoryEntry]) -> None:
     for entry in entries:
-        _deliver(entry)
+        _deliver(entry, waits=False)
     # A receiver may have changed the attempt that the caller holds. Nothing after the commit may fail the caller.
     with suppress(DatabaseError, PaymentAttempt.DoesNotExist):
         attempt.catch_up()
@@ -111,32 +111,33 @@ def _deliver_ours(attempt: PaymentAttempt, entries: list[HistoryEntry]) -> None:
 def deliver_again(entry: HistoryEntry, *, due_by: datetime | None = None) -> bool | None:
     """Count a try at a stored signal, and make it. Return whether it succeeded, or None if it was skipped."""
     with writing():
-        waiting = _lock_if_free(entry)
+        waiting = _lock_undelivered(entry, waits=False)
         if waiting is None or (due_by and waiting.deliver_at and waiting.deliver_at > due_by):
             return None
         waiting.write(tries=waiting.tries + 1, deliver_at=schedule.back_off(waiting.created_at))
     if waiting.tries > TRIES_BEFORE_REVIEW and Reason.RECEIVER_FAILED not in entry.attempt.review_reasons:
         with locked(entry.attempt):  # No earlier try lived to flag it.
             _review_receivers(entry.attempt)
-    return _deliver(entry)
+    # A rival worker may lock the entry just to learn that this try is ours. If both skipped it, neither would deliver.
+    return _deliver(entry, waits=True)
 
 
-def _lock_if_free(entry: HistoryEntry) -> HistoryEntry | None:
-    """The entry, if it is undelivered. One that another process is delivering is skipped, since a receiver may hang."""
-    can_skip = connections[write_alias()].features.has_select_for_update_skip_locked
+def _lock_undelivered(entry: HistoryEntry, *, waits: bool) -> HistoryEntry | None:
+    """Unless this `waits`, an entry that another process is delivering is skipped, since a receiver may hang."""
+    can_skip = not waits and connections[write_alias()].features.has_select_for_update_skip_locked
     found = HistoryEntry.current().select_for_update(skip_locked=can_skip).filter(pk=entry.pk).first()
     # SQLite reuses the id of a row that was rolled back.
     is_same = found and (found.attempt_id, found.signal) == (entry.attempt_id, entry.signal)
     return found if found and is_same and found.deliver_at else None
 
 
-def _deliver(entry: HistoryEntry) -> bool | None:
+def _deliver(entry: HistoryEntry, *, waits: bool) -> bool | None:
     """Make a try that has been counted. A receiver's error is recorded, and never raised."""
     try:
         _import_receivers()
         with _in_language_of(entry.attempt), ExitStack() as marking:
             marking.enter_context(writing())
-            if (waiting := _lock_if_free(entry)) is None:
+            if (waiting := _lock_undelivered(entry, waits=waits)) is None:
                 return None
             # The attempt is read and not locked, since receivers lock the order, which comes first.
             attempt = PaymentAttempt.current().get(pk=entry.attempt_id)

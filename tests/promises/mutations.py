@@ -434,7 +434,7 @@ SIGNALS_AND_THE_WORKER = {
         judge=Story("obh", [FAIL_ONCE, PAY], "a signal is stuck"),
     ),
     "a delivered signal is not delivered again": Mutation(
-        ("services.outbox:_lock_if_free", " and found.deliver_at", ""),
+        ("services.outbox:_lock_undelivered", " and found.deliver_at", ""),
         judge=Story("obh", [FAIL_ONCE, PAY], "fulfilled twice"),
     ),
     "a receiver that broke its transaction has failed": Mutation(
@@ -450,7 +450,7 @@ SIGNALS_AND_THE_WORKER = {
         judge="test_receivers_that_kill_the_process_reach_staff_and_block_no_other_order",
     ),
     "a signal that is being delivered is skipped": Mutation(
-        ("services.outbox:_lock_if_free", "skip_locked=can_skip", ""),
+        ("services.outbox:_lock_undelivered", "skip_locked=can_skip", ""),
         judge="test_a_signal_that_is_being_delivered_is_skipped_and_only_a_refund_waits",
         needs_row_locks=True,
     ),

@@ -146,6 +146,15 @@ def test_a_stuck_signal_is_delivered_at_most_once_whoever_races_it(obh, rival):
         assert not fresh(attempt).needs_review
 
 
+def test_rival_workers_do_not_each_leave_a_signal_to_the_other(obh):
+    with receiving(payment_completed, raising(KeyError())):
+        for order in range(30):
+            services.sync_payment(obh.pay(start(order), come_back=False))
+    obh.advance(minutes=1)
+    tallies = race(*[partial(services.retry_pending, workers=1)] * 3)
+    assert (sum(each.delivered for each in tallies), heard()) == (30, ["completed 1"] * 30)
+
+
 def test_no_mixture_of_rivals_deadlocks(obh):
     chance = random.Random(1)
     for order in range(12):
