@@ -430,7 +430,7 @@ SALES = {
 
 SIGNALS_AND_THE_WORKER = {
     "stored signals are tried again": Mutation(
-        ("services.outbox:deliver_again", "return _deliver(entry)", "return False"),
+        ("services.outbox:deliver_again", "return _deliver(entry, waits=True)", "return False"),
         judge=Story("obh", [FAIL_ONCE, PAY], "a signal is stuck"),
     ),
     "a delivered signal is not delivered again": Mutation(

@@ -81,6 +81,7 @@ def fulfilments():
 
 
 @pytest.mark.databases
+@pytest.mark.skipif(connection.vendor == "mysql", reason="It is slow, and the races cover MySQL's locks.")
 @pytest.mark.parametrize("server", SERVERS)
 def test_the_web_server_alone_fulfils_each_order_once_across_a_sigkill(obh, shop, server):
     pytest.importorskip(server)
