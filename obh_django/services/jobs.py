@@ -17,12 +17,12 @@ from obh_django.services.transactions import writing
 
 def lease_attempt(pk: int, due_by: datetime | None) -> PaymentAttempt | None:
     """None if another process has taken it first. Without `due_by`, it is taken whatever its schedule."""
-    attempt = PaymentAttempt.current().get(pk=pk).by(Route.RETRY)
-    with locked(attempt):
+    with writing():
+        attempt = PaymentAttempt.current().select_for_update().get(pk=pk)
         if due_by and not (attempt.check_at and attempt.check_at <= due_by):
             return None
-        attempt.check_at = None  # The end of the lock sets it anew.
-    return attempt
+        attempt.write(check_at=attempt.next_check())
+    return attempt.by(Route.RETRY)
 
 
 def work_on(attempt: PaymentAttempt, wait: Wait) -> None:

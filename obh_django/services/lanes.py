@@ -7,6 +7,8 @@ from collections.abc import Callable
 from django.db import connections
 
 BATCH_SIZE = 500
+#: A thread that finds no work looks once more after this. Connecting to the database costs more than a job does.
+LINGER_SECONDS = 0.1
 
 
 class Lane:
@@ -33,7 +35,9 @@ class Lane:
         #: Jobs that are still due after their turn. They wait for the next pass.
         self.passed_over: set[int] = set()
         self.threads = 0
-        #: Guards the four above, and is notified when a thread ends.
+        #: How many of the threads are about to look for work once more.
+        self.lingering = 0
+        #: Guards the five above, and is notified when a thread ends.
         self.changed = threading.Condition()
 
     def begin_pass(self) -> None:
@@ -46,6 +50,8 @@ class Lane:
         if self.size == 0:
             return self._drain()
         with self.changed:
+            if self.lingering:
+                return
             if self.threads == 0 or (self.threads < self.size and self.spare_threads.acquire(blocking=False)):
                 threading.Thread(target=self._drain_in_a_thread, name="obh-worker", daemon=True).start()
                 self.threads += 1
@@ -66,7 +72,10 @@ class Lane:
         """A thread is counted out in the step that finds no work, or a wake() at that instant would start no other."""
         with self.changed:
             try:
-                if (pk := self._take()) is not None:
+                if (pk := self._take()) is None:
+                    self._linger()
+                    pk = self._take()
+                if pk is not None:
                     if self.queue:
                         self.wake()
                     return pk
@@ -78,6 +87,11 @@ class Lane:
             self.changed.notify_all()
             connections.close_all()
             return None
+
+    def _linger(self) -> None:
+        self.lingering += 1
+        self.changed.wait(LINGER_SECONDS)
+        self.lingering -= 1
 
     def _drain(self) -> None:
         while (pk := self._take()) is not None:
