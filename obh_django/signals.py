@@ -68,7 +68,8 @@ class PaymentSignal(Signal):
         """An import that fails halfway leaves its receivers connected, and the next one connects them again."""
         function = inspect.unwrap(receiver)
         if inspect.isfunction(receiver) and inspect.isfunction(function):
-            name = (function.__module__, function.__qualname__, function.__code__.co_firstlineno, id(sender))
+            whose = sender if isinstance(sender, str) else id(sender)
+            name = (function.__module__, function.__qualname__, function.__code__.co_firstlineno, whose)
             earlier = self._by_name.get(name)
             if earlier and inspect.unwrap(earlier).__globals__ is not function.__globals__:
                 self.disconnect(earlier, sender, dispatch_uid)

@@ -315,7 +315,7 @@ from tests.orders.models import Heard
 def credit(attempt, **kwargs):
     Heard.objects.create(signal="credit", order_id=attempt.order_id, number=1, superseded=False)
 
-payment_completed.connect(credit)
+payment_completed.connect(credit, sender={sender!r})
 if "CACHE_IS_BACK" not in os.environ:
     os.environ["CACHE_IS_BACK"] = "1"
     raise ConnectionError
@@ -324,10 +324,11 @@ urlpatterns = []
 
 
 @pytest.mark.slow
-def test_a_urlconf_that_fails_once_does_not_double_its_receivers(obh, tmp_path):
-    for name in "12":
-        obh.pay(start(name), come_back=False).current().update(check_at=timezone.now())
-    (tmp_path / "flaky_urls.py").write_text(URLCONF_THAT_FAILS_ONCE)
+@pytest.mark.parametrize("sender", [None, "orders.Order"])
+def test_a_urlconf_that_fails_once_does_not_double_its_receivers(obh, tmp_path, sender):
+    for _ in range(2):
+        obh.pay(start(Order.objects.create()), come_back=False).current().update(check_at=timezone.now())
+    (tmp_path / "flaky_urls.py").write_text(URLCONF_THAT_FAILS_ONCE.format(sender=sender))
     code = (
         f"import sys, django; sys.path.append({str(tmp_path)!r}); from django.conf import settings;"
         "settings.ROOT_URLCONF = 'flaky_urls'; django.setup();"
