@@ -11,9 +11,10 @@ from typing import Self
 
 from benchmarks.browser import Browser, Dropped
 
-WORKERS = LOOPS = 2
+WORKERS = 2
 #: Under ASGI every request has a connection of its own, so a crowd would use up PostgreSQL's 100 without a pool.
-POOLED_CONNECTIONS = 90
+#: This leaves the loop the connections that the production guide allows it.
+POOLED_CONNECTIONS = 64
 
 
 class Site:
@@ -30,8 +31,7 @@ class Site:
             [sys.executable, "-m", *server.split(), f"--workers={WORKERS}", "--log-level=critical"],
             env=os.environ | env,
         )
-        loop = [sys.executable, "manage.py", "retry-pending", "--loop", "-v0"]
-        self.loops = [subprocess.Popen(loop) for _ in range(LOOPS)]
+        self.loop = subprocess.Popen([sys.executable, "manage.py", "retry-pending", "--loop", "-v0"])
         self.browser = Browser(port)
 
     def __enter__(self) -> Self:
@@ -49,7 +49,7 @@ class Site:
     def __exit__(self, *exc_info: object) -> None:
         """At once, since a worker may be waiting for a provider that hangs."""
         workers = self._workers()
-        for process in (self.master, *self.loops):
+        for process in (self.master, self.loop):
             process.kill()
             process.wait()
         for worker in workers:
