@@ -135,10 +135,6 @@ class BankSession(Row):
             self.attempt.version += 1
         self.state, self.why = state, why or ""
 
-    def uncount_verify(self) -> None:
-        """A verify is known to have taken nothing. Another's answer may already have shown that of them all."""
-        self.open_verifies = max(self.open_verifies - 1, 0)
-
     def keep_page(self, opened: Opened) -> None:
         if len(opened.token) <= MAX_INDEXED_LENGTH:
             self.token = opened.token

@@ -152,9 +152,7 @@ class SnappPay(Bank):
         if status.name == "PENDING":
             status = self._advance(purchase, status, "verify", "VERIFY")
             if status.name == "PENDING":  # Guide 2.1 has no other status for a token that is not paid.
-                # After a callback that says OK, a slow verify may still be taking the money.
-                words, is_certain = "The customer has not paid.", not purchase.reference_number
-                return Declined(code=_WRONG_STATE, message=words, is_certain=is_certain)
+                return Declined(code=_WRONG_STATE, message="The customer has not paid.")
         if status.name == "VERIFY":
             status = self._advance(purchase, status, "settle", "SETTLE")
         if status.name in ("REVERT", "CANCEL"):

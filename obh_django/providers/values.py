@@ -137,8 +137,6 @@ class Declined(Answer):
     """A firm no to this request, by which nothing was done. To a verify: no such payment, so far."""
 
     details: list[dict[str, str]] | None = None
-    #: To a verify: the payment's status shows that no earlier verify took the money either.
-    is_certain: bool = False
 
 
 class Inquiry(Enum):

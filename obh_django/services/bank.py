@@ -359,7 +359,7 @@ def _note_unanswered(ours: BankSession, bank: Bank, error: Exception, wait: Wait
     with locked(attempt := ours.attempt):
         session = attempt.session(ours.pk)
         if not calls.was_sent(error):
-            session.uncount_verify()
+            session.open_verifies -= 1
         if session.state != SessionState.VERIFYING or not isinstance(error, CheckoutError):
             return
         session.code, session.detail = error.code or "", str(error)
@@ -371,12 +371,10 @@ def _note_unanswered(ours: BankSession, bank: Bank, error: Exception, wait: Wait
 def _release(ours: BankSession, answer: Answer) -> bool:
     """The gateway says that it has kept no money, so end the claim. Return False if that cannot be believed."""
     with locked(attempt := ours.attempt):
-        attempt.session(ours.pk).uncount_verify()
+        attempt.session(ours.pk).open_verifies -= 1
         if (session := _still_verifying(ours)) is None:
             return True
         session.code, session.detail = answer.code, answer.message
-        if isinstance(answer, Declined) and answer.is_certain:
-            session.open_verifies = 0
         # After a verify that had no answer, "no" and "too late" may only mean that that verify took the money.
         if session.open_verifies and not isinstance(answer, Returned):
             return False

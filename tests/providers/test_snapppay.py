@@ -211,14 +211,29 @@ def test_an_abandoned_order_is_not_locked_when_its_status_stays_pending(obh, ban
     assert obh.pay(start(amount=600_000)).outcome == "paid"
 
 
-@pytest.mark.parametrize("fault", [None, "lost_answer", "rate_limited"])
-def test_a_customer_who_walks_away_holds_no_order_and_is_no_lost_sale(obh, bank, clock, fault):
+def test_a_customer_who_walks_away_is_no_lost_sale(obh, bank, clock):
     bank.inquiry_tells_unpaid = False
     obh.open_tab(attempt := start())
-    if fault:
-        obh.inject(fault, on="verify")
     helpers.run_worker(clock, minutes=35, step=5)
     assert (fresh(attempt).outcome, helpers.sessions_of(attempt, "loss")) == ("unpaid", [("",)])
+
+
+def test_an_order_is_held_while_a_slow_verify_may_take_the_money(obh, bank, clock):
+    """The inquiry claims it before the callback comes, and the first verify acts after a repeat is refused."""
+    tab = obh.open_tab(attempt := start()).pay()
+    clock.advance(minutes=1)
+    with answering(bank, "verify", {}, 504):
+        services.retry_pending()
+        tab.come_back()
+    with answering(bank, "verify", {"successful": False, "errorData": {"errorCode": 1011}}, 400):
+        clock.advance(seconds=20)
+        services.retry_pending()
+    assert not fresh(attempt).is_payable
+
+    [payment] = bank.payments.values()
+    bank._verify(payment)
+    helpers.run_worker(clock, minutes=2)
+    assert (fresh(attempt).outcome, obh.kept()) == ("paid", 500_000)
 
 
 @pytest.mark.parametrize("call", ["login", "open"])
