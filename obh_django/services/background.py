@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from obh_django import conf
 from obh_django.logs import log
+from obh_django.models import Heartbeat
 from obh_django.services import monitoring
 from obh_django.services.worker import PASS_SECONDS, Worker, due_attempts, due_reports, due_signals
 
@@ -58,7 +59,7 @@ def _keep_working(stop: threading.Event) -> None:
     worker, our_beat, last_failure = Worker(workers=WORKERS, stop=stop), None, ""
     while not stop.wait(PASS_SECONDS):
         try:
-            if _is_our_turn(our_beat):
+            if _take_turn(our_beat):
                 worker.begin_pass()
                 worker.end_pass()
                 our_beat = worker.beat_at
@@ -72,10 +73,18 @@ def _keep_working(stop: threading.Event) -> None:
     worker.wait(2)
 
 
-def _is_our_turn(our_beat: datetime | None) -> bool:
-    """This only reads, twice at most."""
-    now, heartbeat = timezone.now(), monitoring.last_pass()
-    if heartbeat is None or abs(now - heartbeat.at) > IDLE_BEAT:
+def _take_turn(our_beat: datetime | None) -> bool:
+    """Of processes that try at once, as after a restart, one wins. All together could use up the connections."""
+    heartbeat = monitoring.last_pass()
+    if heartbeat is None:
+        return True
+    return _is_pass_needed(heartbeat, our_beat) and monitoring.beat_unless_changed(heartbeat)
+
+
+def _is_pass_needed(heartbeat: Heartbeat, our_beat: datetime | None) -> bool:
+    """This only reads, once at most."""
+    now = timezone.now()
+    if abs(now - heartbeat.at) > IDLE_BEAT:
         return True
     # A process whose pass was refused may lack the shop's settings, so the work is not left to it.
     if heartbeat.at != our_beat and not heartbeat.refused and abs(now - heartbeat.at) < LATELY:

@@ -216,6 +216,11 @@ def beat(refused: str | None = None) -> datetime:
     return now
 
 
+def beat_unless_changed(seen: Heartbeat) -> bool:
+    """Return whether this process was the first to beat since it read `seen`."""
+    return bool(Heartbeat.current().filter(at=seen.at).update(at=timezone.now()))
+
+
 def missing_settings() -> str | None:
     """A worker that was started without the shop's environment would otherwise look idle and well."""
     try:

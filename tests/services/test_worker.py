@@ -15,7 +15,7 @@ from django.db.backends.signals import connection_created
 from obh_django import services, signals
 from obh_django.providers.obh import Hosted
 from obh_django.providers.registry import BANKS
-from obh_django.services import background, retry_pending, worker
+from obh_django.services import background, monitoring, retry_pending, worker
 from obh_django.signals import payment_completed, provider_called
 from tests.helpers import (
     PAYMENTS_DB,
@@ -442,10 +442,27 @@ def test_a_single_pass_that_hangs_leaves_new_work_to_the_web_processes(obh, cloc
             prepare("2")
             clock.advance(minutes=1)
             time.sleep(0.1)
-            return background._is_our_turn(None)
+            return background._take_turn(None)
         finally:
             release.set()
 
     with receiving(provider_called, hang):
         _tally, is_our_turn = race(services.retry_pending, serve)
     assert is_our_turn is True
+
+
+@commits
+@pytest.mark.databases
+def test_of_web_processes_that_find_a_backlog_together_one_takes_it(obh, clock, monkeypatch):
+    retry_pending()
+    prepare("1")
+    clock.advance(minutes=10)
+    last_pass, together = monitoring.last_pass, threading.Barrier(4)
+
+    def read_together():
+        heartbeat = last_pass()
+        together.wait(60)
+        return heartbeat
+
+    monkeypatch.setattr(monitoring, "last_pass", read_together)
+    assert sorted(race(*[lambda: background._take_turn(None)] * 4)) == [False, False, False, True]
